@@ -1,0 +1,87 @@
+"""Every error that beam_shards raises, and the wording that messages share."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from typing import Any
+
+
+class Error(Exception):
+    """The base of every error that beam_shards raises."""
+
+
+class UsageError(Error, ValueError):
+    """The call or the declaration is wrong, whatever the data holds."""
+
+
+class MissingExtraError(UsageError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class InputError(Error):
+    """An input cannot be read as what its source says it is."""
+
+
+class SchemaError(Error):
+    """A value does not fit its feature, or a schema does not fit a sink."""
+
+
+class BuildError(Error):
+    """A build stopped, and published nothing."""
+
+
+class RejectsError(BuildError):
+    """More examples were bad than `max_rejects` allows."""
+
+
+class VersionError(BuildError):
+    """The version exists, or is being built, from something else."""
+
+
+class StorageError(Error):
+    """A file could not be read or written. It is never the fault of one example."""
+
+
+class NotFoundError(StorageError):
+    """A file, folder, dataset or split does not exist."""
+
+
+class CorruptDataError(Error):
+    """A shard or a sidecar is not what was written."""
+
+
+class UnknownKeyError(Error, KeyError):
+    """No example has that key."""
+
+    __str__ = Exception.__str__  # KeyError would wrap the whole message in quotes.
+
+
+class OutOfRangeError(Error, IndexError):
+    """No example has that position."""
+
+
+def choices(wrong: str, known: Iterable[str]) -> str:
+    """Return the end of a message about an unknown name: the likely one, then the known ones."""
+    names = list(known)
+    listed = f"choose from {some(map(repr, names), 20)}" if names else "there are none"
+    likely = difflib.get_close_matches(str(wrong), names, n=1)
+    return f"did you mean {likely[0]!r}? Or {listed}" if likely and len(names) > 1 else listed
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    """Join the first few names, and count the rest."""
+    listed = list(names)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise MissingExtraError(
+            f"this needs {module}, which is not installed; "
+            f"in the beam_shards checkout run: pip install '.[{extra}]'"
+        ) from None

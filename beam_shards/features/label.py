@@ -1,0 +1,148 @@
+"""Class labels."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from beam_shards.errors import SchemaError, UsageError, choices
+from beam_shards.features.base import Feature, Values, Wire, is_arrow, to_list
+from beam_shards.features.numbers import flatten, to_numbers
+from beam_shards.features.statistics import Statistics
+from beam_shards.features.tensor import Scalar, Tensor
+from beam_shards.features.text import Text
+from beam_shards.ragged import Array, Ragged, offsets_of
+
+MOST_CLASSES = 1 << 22
+
+_ID_MARK = "\0"
+
+
+def natural_order(name: str) -> tuple[list[Any], str]:
+    """A sort key that puts "class2" before "class10"."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+
+@dataclass(frozen=True)
+class ClassLabel(Feature):
+    """A class, given by name or id and read back as its id; with `many`, a list of them.
+
+    Without `names` the label is open: the build gathers the names from all splits. Until it has, a
+    stored row is a list of names, in which an id is its digits after a NUL.
+    """
+
+    names: Sequence[str] | None = None
+    many: bool = False
+
+    def __post_init__(self) -> None:
+        if self.names is None:
+            return
+        names = [] if isinstance(self.names, str | set | int) else list(self.names)
+        if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+            raise UsageError(
+                "a ClassLabel's names must be a list of different strings, in the order of their ids"
+            )
+        object.__setattr__(self, "names", names)
+
+    @cached_property
+    def ids(self) -> Tensor:
+        """The feature that the ids are stored as."""
+        return Tensor("int64", (None,)) if self.many else Scalar("int64")
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.names or ())}
+
+    def _encode(self, values: Values) -> Ragged:
+        labels, levels = flatten(values, int(self.many))
+        offsets = offsets_of(levels[0]) if self.many else np.arange(len(values) + 1)
+        labels = labels if is_arrow(labels) and not labels.null_count else to_list(labels)
+        named = {"string" in str(labels.type)} if is_arrow(labels) else {isinstance(v, str) for v in labels}
+        if named == {True}:
+            spelt = Text()._encode(labels)
+        elif True in named:
+            spelt = Ragged.of_texts(
+                [v if isinstance(v, str) else f"\0{self._checked([v])[0]}" for v in labels]
+            )
+        elif self.names is None:
+            spelt = Ragged.join(_ID_MARK.encode(), Ragged.of_decimals(self._checked(labels)))
+        else:
+            return Ragged.of_offsets(self._checked(labels), offsets)
+        column = Ragged.of_offsets(spelt, offsets)
+        return column if self.names is None else self.number(column)
+
+    def _checked(self, labels: Values) -> Array:
+        if not self.many and isinstance(labels, list) and any(isinstance(v, list | tuple) for v in labels):
+            raise SchemaError("is a list; declare it as ClassLabel(many=True)")
+        ids = to_numbers(labels, np.dtype(np.int64))
+        count = len(self.names or ()) or MOST_CLASSES
+        if (wrong := ids[(ids < 0) | (ids >= count)]).size:
+            raise SchemaError(f"is {wrong[0]}, but ids run from 0 to {count - 1:,}; use None for no label")
+        return ids
+
+    def found_in(self, column: Ragged) -> list[str]:
+        """Return the different names in a column of this label while it is open."""
+        return _distinct(column.flat())[0]
+
+    def close(self, found: Iterable[str], kept: Sequence[str] = ()) -> "ClassLabel":
+        """Return this label with its table: the names `kept`, then the others found, in natural order."""
+        names = set(found)
+        ids = {name for name in names if name.startswith(_ID_MARK)}
+        if ids and ids != names:
+            raise SchemaError(
+                "is a name in some examples and an id in others; declare ClassLabel(names=[...])"
+            )
+        if ids:
+            new = list(map(str, range(len(kept), 1 + max(int(name[1:]) for name in ids))))
+        else:
+            new = sorted(names.difference(kept), key=natural_order)
+        if not kept and not new:
+            raise SchemaError("has no value in any example; leave it out of features, or declare its names")
+        return dataclasses.replace(self, names=[*kept, *new])
+
+    def number(self, column: Ragged) -> Ragged:
+        """Turn a column that was stored while this label was open into ids."""
+        names, rows = _distinct(column.flat())
+        for name in names:
+            if name not in self._numbers and not name.startswith(_ID_MARK):
+                raise SchemaError(f"is the unknown class {name!r}; {choices(name, self._numbers)}")
+        ids = [int(name[1:]) if name.startswith(_ID_MARK) else self._numbers[name] for name in names]
+        return Ragged.of_offsets(np.array(ids, np.int64)[rows], offsets_of(column.lengths), column.present)
+
+    def _decode(self, column: Ragged) -> list[Any]:
+        return self.ids._decode(column) if self.many else column.flat().tolist()  # type: ignore[no-any-return]
+
+    def stack(self, column: Ragged, pad: float) -> Any:
+        return self.ids.stack(column, pad)
+
+    def stack_values(self, values: list[Any], pad: float) -> Any:
+        return self.ids.stack_values(values, pad)
+
+    @property
+    def wires(self) -> Mapping[str, Wire]:
+        return {"": Wire.STRINGS if self.names is None else Wire.INTS}
+
+    @property
+    def member_type(self) -> str:
+        return self.ids.member_type
+
+    def to_members(self, column: Ragged) -> Ragged:
+        return self.ids.to_members(column)
+
+    def from_members(self, members: Ragged) -> Ragged:
+        return self.ids.from_members(members)
+
+    def summarize(self, column: Ragged) -> Statistics:
+        ids, counts = np.unique(column.flat(), return_counts=True)
+        return {"classes": dict(zip(map(str, ids.tolist()), counts.tolist(), strict=True))}
+
+
+def _distinct(names: Ragged) -> tuple[list[str], Array]:
+    """Return the different names, and which of them each row is."""
+    _, firsts, rows = np.unique(names.hashes(), return_index=True, return_inverse=True)
+    return names[firsts].to_texts(), rows

@@ -1,0 +1,66 @@
+"""Put arrays of different lengths into one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from beam_shards.errors import UsageError
+from beam_shards.features.base import Padded
+from beam_shards.ragged import Array, Ragged
+
+
+def _filled(shape: Sequence[int], dtype: np.dtype[Any], pad: float) -> Array:
+    if dtype.kind in "iub" and np.array(pad).astype(dtype) != pad:
+        raise UsageError(
+            f"cannot be padded with {pad}, as it is {dtype}; choose another value, or store it wider"
+        )
+    return np.full(shape, pad, dtype)
+
+
+def pad_column(column: Ragged, inner: Sequence[int], pad: float) -> Padded:
+    """Pad rows whose first dimension is free, and whose others are `inner`."""
+    lengths = column.lengths // int(np.prod(inner))
+    out = _filled((len(column), lengths.max(initial=0), *inner), column.values.dtype, pad)
+    column.copy_to(out.reshape(-1), np.arange(len(column)) * out[:1].size)
+    return Padded(out, lengths)
+
+
+def pad_arrays(arrays: Sequence[Array], free: Sequence[int], pad: float) -> Padded:
+    """Pad arrays along their `free` axes. With several of those, each length is a row of them."""
+    fixed = {tuple(size for axis, size in enumerate(a.shape) if axis not in free) for a in arrays}
+    if len(fixed) > 1 or len({a.ndim for a in arrays}) > 1:
+        raise different_shapes(arrays, "make them alike in ds.map")
+    shapes = np.array([a.shape for a in arrays])
+    dtype = np.result_type(*({a.dtype for a in arrays if a.size} or {arrays[0].dtype}))
+    out = _filled((len(arrays), *shapes.max(axis=0)), dtype, pad)
+    for slot, values in zip(out, arrays, strict=True):
+        slot[tuple(map(slice, values.shape))] = values
+    return Padded(out, shapes[:, free[0]] if len(free) == 1 else shapes[:, list(free)])
+
+
+def stack_arrays(arrays: Sequence[Array], remedy: str) -> Array:
+    if len({a.shape for a in arrays}) > 1:
+        raise different_shapes(arrays, remedy)
+    return np.stack(arrays)
+
+
+def different_shapes(arrays: Sequence[Array], remedy: str) -> UsageError:
+    first, second = list(dict.fromkeys(a.shape for a in arrays))[:2]
+    return UsageError(f"has the shapes {first} and {second} in one batch; {remedy}, or pass collate=")
+
+
+def stack_any(values: list[Any], pad: float) -> Any:
+    """Batch what a user's function returned: numbers stack, sequences are padded, the rest stay lists."""
+    numeric = (int, float, list, tuple)
+    if not all(isinstance(value, numeric) or hasattr(value, "__array__") for value in values):
+        return values
+    try:
+        arrays = [np.asarray(value) for value in values]
+    except ValueError:
+        return values
+    if any(a.dtype.kind not in "biuf" for a in arrays):
+        return values
+    if arrays[0].ndim == 1 or (arrays[0].ndim == 2 and len({a.shape for a in arrays}) > 1):
+        return pad_arrays(arrays, [0], pad)
+    return stack_arrays(arrays, "make them alike in ds.map")

@@ -1,0 +1,89 @@
+"""The fields of a dataset."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from beam_shards.errors import UsageError, choices
+from beam_shards.features.audio import Audio
+from beam_shards.features.base import Feature
+from beam_shards.features.image import Image, Mask
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.structured import Json, Nested
+from beam_shards.features.tensor import Boxes, Scalar, Tensor
+from beam_shards.features.text import Bytes, Text
+from beam_shards.features.time import Date, Timestamp
+
+_TYPES = (Audio, Boxes, Bytes, ClassLabel, Date, Image, Json, Mask, Nested, Scalar, Tensor, Text, Timestamp)
+
+
+class UnknownFieldError(UsageError, KeyError):
+    __str__ = Exception.__str__
+
+
+class Schema(Mapping[str, Feature]):
+    """Each field's feature, in the order declared."""
+
+    def __init__(self, features: Mapping[str, Feature], description: str = "") -> None:
+        if not isinstance(features, Mapping):
+            raise UsageError(
+                "features must be a dict, such as {'image': bs.Image(), 'label': bs.ClassLabel()}"
+            )
+        for name, feature in features.items():
+            if not isinstance(name, str) or name in ("", "__key__"):
+                raise UsageError(f"{name!r} cannot name a field; give it another name with bs.Rename")
+            if not isinstance(feature, Feature):
+                called = isinstance(feature, type) and issubclass(feature, Feature)
+                remedy = (
+                    f"write bs.{feature.__name__}(...)"
+                    if called
+                    else "use e.g. bs.Text() or bs.Scalar('int64')"
+                )
+                raise UsageError(f"features[{name!r}] is {feature!r}, not a feature; {remedy}")
+        self._features = dict(features)
+        self.description = description
+
+    def __getitem__(self, name: str) -> Feature:
+        try:
+            return self._features[name]
+        except KeyError:
+            raise UnknownFieldError(f"there is no field {name!r}; {choices(name, self)}") from None
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._features
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._features)
+
+    def __len__(self) -> int:
+        return len(self._features)
+
+    def __repr__(self) -> str:
+        return f"Schema({{{', '.join(f'{name!r}: {feature}' for name, feature in self.items())}}})"
+
+    def only(self, names: Iterable[str]) -> "Schema":
+        return Schema({name: self[name] for name in names}, self.description)
+
+    def replace(self, features: Mapping[str, Feature]) -> "Schema":
+        return Schema({**self._features, **features}, self.description)
+
+    @property
+    def labels(self) -> dict[str, ClassLabel]:
+        return {name: feature for name, feature in self.items() if isinstance(feature, ClassLabel)}
+
+    @property
+    def open_labels(self) -> dict[str, ClassLabel]:
+        """The labels whose names the build has yet to gather."""
+        return {name: label for name, label in self.labels.items() if label.names is None}
+
+    def to_json(self) -> dict[str, Any]:
+        features = [{"name": name, **feature.to_json()} for name, feature in self.items()]
+        return {"description": self.description, "features": features}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "Schema":
+        types = {kind.__name__: kind for kind in _TYPES}
+        features = {}
+        for settings in map(dict, document["features"]):
+            name, kind = settings.pop("name"), settings.pop("type")
+            features[name] = types[kind](**settings)
+        return cls(features, document["description"])

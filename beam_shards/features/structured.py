@@ -1,0 +1,107 @@
+"""Nested values, stored as JSON text."""
+
+import base64
+import datetime as dt
+import decimal
+import json
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from beam_shards.errors import SchemaError
+from beam_shards.features.base import Feature, Values, to_list
+from beam_shards.features.text import Text
+from beam_shards.ragged import Ragged
+
+MOST_DEPTH = 100
+
+_PLAIN = {str, int, float, bool, type(None)}
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True, check_circular=False)
+
+
+@dataclass(frozen=True)
+class Json(Feature):
+    """Any value that JSON holds. Tuples and arrays read back as lists, and a dict's keys in order."""
+
+    def _encode(self, values: Values) -> Ragged:
+        return Text()._encode([_ENCODER.encode(self._plain(value, 0)) for value in to_list(values)])
+
+    def _plain(self, value: Any, depth: int) -> Any:
+        """Return a value in JSON's own types. The encoder alone would turn the key 1 into "1"."""
+        if type(value) in _PLAIN:
+            return value
+        if depth > MOST_DEPTH:
+            raise SchemaError(f"is nested deeper than the limit of {MOST_DEPTH} levels; flatten it")
+        if isinstance(value, list | tuple):
+            return [item if type(item) in _PLAIN else self._plain(item, depth + 1) for item in value]
+        if isinstance(value, dict) and self._keeps(value):
+            return {key: self._plain(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufOUS":
+            return self._plain(value.tolist(), depth + 1)
+        return value if isinstance(value, str | int | float) else self._other(value, depth)
+
+    def _keeps(self, mapping: dict[Any, Any]) -> bool:
+        return all(isinstance(key, str) for key in mapping)
+
+    def _other(self, value: Any, depth: int) -> Any:
+        what = "a dict whose keys are not all strings" if isinstance(value, dict) else type(value).__name__
+        raise SchemaError(f"holds {what}, which JSON cannot; convert it, or declare the field as Nested")
+
+    def _decode(self, column: Ragged) -> list[Any]:
+        return list(map(json.loads, column.to_texts()))
+
+    @property
+    def member_type(self) -> str:
+        return "json"
+
+
+# Each tag's type, and the ways to JSON and back. A datetime is a date too, so it comes first.
+_TAGS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "$bytes": (bytes, lambda data: base64.b64encode(data).decode(), base64.b64decode),
+    "$datetime": (dt.datetime, lambda time: time.isoformat(), dt.datetime.fromisoformat),
+    "$date": (dt.date, dt.date.isoformat, dt.date.fromisoformat),
+    "$time": (dt.time, dt.time.isoformat, dt.time.fromisoformat),
+    "$microseconds": (
+        dt.timedelta,
+        lambda span: span // dt.timedelta.resolution,
+        dt.timedelta.resolution.__mul__,
+    ),
+    "$datetime64": (np.datetime64, str, np.datetime64),
+    "$decimal": (decimal.Decimal, str, decimal.Decimal),
+    "$uuid": (uuid.UUID, str, uuid.UUID),
+    "$pairs": (dict, lambda mapping: list(mapping.items()), dict),
+}
+
+
+@dataclass(frozen=True)
+class Nested(Json):
+    """Like `Json`, and also holds bytes, dates, times, decimals, UUIDs, and dicts with other keys.
+
+    Each of those is written as an object of one tag, such as `{"$date": "2024-02-29"}`.
+    """
+
+    def _keeps(self, mapping: dict[Any, Any]) -> bool:
+        return super()._keeps(mapping) and not (len(mapping) == 1 and mapping.keys() <= _TAGS.keys())
+
+    def _other(self, value: Any, depth: int) -> Any:
+        if getattr(value, "nanosecond", 0):  # pandas' times, which Arrow gives where microseconds fall short.
+            value = value.to_datetime64()
+        if not getattr(value, "nanoseconds", 0):
+            for tag, (kind, write, _) in _TAGS.items():
+                if isinstance(value, kind):
+                    return {tag: self._plain(write(value), depth + 1)}
+        raise SchemaError(f"holds {type(value).__name__}, which cannot be stored; convert it in a transform")
+
+    def _decode(self, column: Ragged) -> list[Any]:
+        return list(map(json.JSONDecoder(object_hook=_untag).decode, column.to_texts()))
+
+
+def _untag(mapping: dict[str, Any]) -> Any:
+    if len(mapping) != 1 or (tag := next(iter(mapping))) not in _TAGS:
+        return mapping
+    if tag == "$pairs":
+        return {tuple(key) if isinstance(key, list) else key: value for key, value in mapping[tag]}
+    return _TAGS[tag][2](mapping[tag])

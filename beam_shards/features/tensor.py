@@ -1,0 +1,308 @@
+"""Numbers, and arrays of numbers or strings."""
+
+import base64
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from beam_shards.errors import SchemaError, UsageError, choices
+from beam_shards.features import npy
+from beam_shards.features.base import Feature, Values, Wire
+from beam_shards.features.numbers import flatten, to_numbers
+from beam_shards.features.padding import pad_arrays, pad_column, stack_any, stack_arrays
+from beam_shards.features.statistics import Statistics, range_of, spread_of
+from beam_shards.features.text import Bytes, Text
+from beam_shards.ragged import Array, Ints, Ragged, offsets_of
+
+_NUMBERS = ["bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))]
+_NUMBERS += ["float16", "float32", "float64"]
+_STRINGS: dict[str, Feature] = {"string": Text(), "bytes": Bytes()}
+
+
+def _dtype_name(dtype: Any) -> str:
+    if dtype in (str, "str", bytes, *_STRINGS):
+        return "bytes" if dtype in (bytes, "bytes") else "string"
+    try:
+        name = np.dtype(dtype).name
+    except TypeError:
+        name = str(dtype)
+    if name not in _NUMBERS or dtype is None:
+        raise UsageError(f"unknown dtype {dtype!r}; {choices(name, [*_NUMBERS, *_STRINGS])}")
+    return name
+
+
+@dataclass(frozen=True)
+class Tensor(Feature):
+    """An array of one dtype. `None` in the shape is a free length.
+
+    The stored column holds each array's values in row-major order. Strings, and shapes that a
+    count of values cannot give back, need other columns: `Tensor(...)` then makes a subclass.
+    """
+
+    dtype: str
+    shape: Sequence[int | None]
+
+    def __new__(cls, dtype: Any = "bool", shape: Any = (), *_: Any, **__: Any) -> "Tensor":
+        if cls in (Tensor, Scalar) and _dtype_name(dtype) in _STRINGS:
+            return object.__new__(_Strings if cls is Tensor else _String)
+        several_free = (
+            cls is Tensor and isinstance(shape, Sequence) and sum(n in (None, -1) for n in shape) > 1
+        )
+        return object.__new__(_Shaped if several_free else cls)
+
+    def __post_init__(self) -> None:
+        given: Any = (self.shape,) if isinstance(self.shape, int) else self.shape
+        shape = tuple(None if n == -1 else n for n in given) if isinstance(given, list | tuple) else (0,)
+        if not all(n is None or (isinstance(n, int | np.integer) and n > 0) for n in shape):
+            raise UsageError(
+                f"{given!r} is not a shape; write sizes, and None for a free one, as in (None, 4)"
+            )
+        if len(shape) > npy.MOST_DIMENSIONS:
+            raise UsageError(f"a Tensor has at most {npy.MOST_DIMENSIONS} dimensions; merge some of {shape}")
+        object.__setattr__(self, "shape", tuple(n and int(n) for n in shape))
+        object.__setattr__(self, "dtype", _dtype_name(self.dtype))
+
+    @property
+    def free_axes(self) -> list[int]:
+        return [axis for axis, size in enumerate(self.shape) if size is None]
+
+    @property
+    def _fixed_size(self) -> int:
+        return math.prod(size or 1 for size in self.shape)
+
+    def _flatten(self, values: Values) -> tuple[Values, Ints]:
+        """Return all values end to end, and each row's shape."""
+        leaves, levels = flatten(values, len(self.shape))
+        shapes = np.empty((len(values), len(self.shape)), np.int64)
+        lists = np.ones(len(values), np.int64)  # How many lists each row has at this level.
+        for axis, (size, lengths) in enumerate(zip(self.shape, levels, strict=True)):
+            if size is not None and (lengths != size).any():
+                wrong = lengths[lengths != size][0]
+                raise SchemaError(f"has length {wrong} on axis {axis}, but its shape is {self.shape}")
+            shapes[:, axis] = size or 0
+            shapes[lists > 0, axis] = lengths[offsets_of(lists)[:-1][lists > 0]]
+            if axis and (lengths != np.repeat(shapes[:, axis], lists)).any():
+                raise SchemaError("holds lists of different lengths; declare it as Json")
+            lists = lists * shapes[:, axis]
+        return leaves, shapes
+
+    def _encode(self, values: Values) -> Ragged:
+        leaves, shapes = self._flatten(values)
+        return Ragged.of_offsets(to_numbers(leaves, np.dtype(self.dtype)), offsets_of(shapes.prod(axis=1)))
+
+    def _shapes(self, column: Ragged) -> Ints:
+        shapes = np.tile(np.array([size or 0 for size in self.shape], np.int64), (len(column), 1))
+        shapes[:, self.free_axes] = (column.lengths // self._fixed_size)[:, None]
+        return shapes
+
+    def _decode(self, column: Ragged) -> list[Any]:
+        return self._arrays(np.array(column.flat()), column)
+
+    def _arrays(self, values: Array, column: Ragged) -> list[Any]:
+        if not self.free_axes:
+            return list(values.reshape(len(column), *map(int, self.shape)))  # type: ignore[arg-type]
+        shape, offsets = [size or -1 for size in self.shape], offsets_of(column.lengths).tolist()
+        return [values[a:b].reshape(shape) for a, b in zip(offsets, offsets[1:], strict=False)]
+
+    def stack(self, column: Ragged, pad: float) -> Any:
+        sizes = [size for size in self.shape if size]
+        if not self.free_axes:
+            return np.array(column.flat()).reshape(len(column), *sizes)
+        return pad_column(column, sizes, pad) if self.free_axes == [0] else super().stack(column, pad)
+
+    def stack_values(self, values: list[Any], pad: float) -> Any:
+        if not all(getattr(value, "ndim", None) == len(self.shape) for value in values):
+            return stack_any(values, pad)
+        arrays = list(map(np.asarray, values))
+        if self.free_axes:
+            return pad_arrays(arrays, self.free_axes, pad)
+        return stack_arrays(arrays, "make them alike in ds.map")
+
+    @property
+    def wires(self) -> Mapping[str, Wire]:
+        # An Example's floats are 32 bits wide, so the other widths go in as raw bytes.
+        floats = {"float16": Wire.BYTES, "float32": Wire.FLOATS, "float64": Wire.BYTES}
+        return {"": floats.get(self.dtype, Wire.INTS)}
+
+    def to_wires(self, column: Ragged) -> list[Ragged]:
+        return [column.astype(np.int64) if self.wires[""] is Wire.INTS else column.as_bytes()]
+
+    def from_wires(self, *wires: Ragged) -> Ragged:
+        column = wires[0].view(self.dtype) if self.wires[""] is Wire.BYTES else wires[0].astype(self.dtype)
+        return self._of_whole_rows(column)
+
+    def _of_whole_rows(self, column: Ragged) -> Ragged:
+        lengths = column.dense().lengths
+        wrong = lengths % self._fixed_size != 0 if self.free_axes else lengths != self._fixed_size
+        if wrong.any():
+            raise SchemaError(f"holds {lengths[wrong][0]} values, which do not make the shape {self.shape}")
+        return column
+
+    @property
+    def member_type(self) -> str:
+        return "cls" if not self.shape and "int" in self.dtype else "npy"
+
+    def to_members(self, column: Ragged) -> Ragged:
+        if self.member_type == "cls":
+            return Ragged.of_decimals(column.flat())
+        return Ragged.join(npy.headers(self.dtype, self._shapes(column)), column.as_bytes())
+
+    def from_members(self, members: Ragged) -> Ragged:
+        if self.member_type == "cls":
+            return Ragged.of_rows(members.to_integers().astype(self.dtype))
+        return npy.bodies(members).view(self.dtype)
+
+    def summarize(self, column: Ragged) -> Statistics:
+        return {"values": range_of(column.flat()), **self._lengths(column)}
+
+    def _lengths(self, column: Ragged) -> Statistics:
+        return {"length": spread_of(self._shapes(column)[:, self.free_axes[0]])} if self.free_axes else {}
+
+
+@dataclass(frozen=True)
+class Scalar(Tensor):
+    """One number. It reads back as a NumPy scalar of `dtype`."""
+
+    shape: Sequence[int | None] = field(default=(), init=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Boxes(Tensor):
+    """N x 4 pixel coordinates: "xywh", "xyxy", or "cxcywh" with the centre first."""
+
+    dtype: str = field(default="float32", init=False, repr=False)
+    shape: Sequence[int | None] = field(default=(None, 4), init=False, repr=False)
+    format: str = "xywh"
+
+    def __new__(cls, *_: Any, **__: Any) -> "Boxes":
+        return object.__new__(cls)
+
+    def __post_init__(self) -> None:
+        if self.format not in (known := ["xywh", "xyxy", "cxcywh"]):
+            raise UsageError(f"unknown box format {self.format!r}; {choices(self.format, known)}")
+
+    def to_corners(self, boxes: Any) -> Array:
+        """Return boxes of this format as float64 left, top, right and bottom."""
+        first, second = np.hsplit(self._encode([boxes]).flat().reshape(-1, 4).astype(np.float64), 2)
+        if self.format == "cxcywh":
+            first = first - second / 2
+        return np.hstack([first, second if self.format == "xyxy" else first + second])
+
+    def from_corners(self, corners: Array) -> Array:
+        low, high = np.hsplit(corners, 2)
+        first = (low + high) / 2 if self.format == "cxcywh" else low
+        return np.hstack([first, high if self.format == "xyxy" else high - low]).astype(np.float32)
+
+
+class _Shaped(Tensor):
+    """A tensor with several free lengths. The stored column holds .npy files."""
+
+    type_name = "Tensor"
+
+    def _encode(self, values: Values) -> Ragged:
+        leaves, shapes = self._flatten(values)
+        for row in np.flatnonzero(shapes.prod(axis=1) == 0).tolist():
+            if getattr(values[row], "ndim", None) == len(self.shape):  # Empty lists forget inner sizes.
+                shapes[row] = values[row].shape
+        flat = Ragged.of_offsets(to_numbers(leaves, np.dtype(self.dtype)), offsets_of(shapes.prod(axis=1)))
+        return Ragged.join(npy.headers(self.dtype, shapes), flat.as_bytes())
+
+    def _shapes(self, column: Ragged) -> Ints:
+        return npy.shapes(column, self.dtype, len(self.shape))
+
+    def _decode(self, column: Ragged) -> list[Any]:
+        flat = npy.bodies(column).view(self.dtype)
+        rows = zip(flat.starts, flat.stops, self._shapes(column), strict=True)
+        return [flat.values[start:stop].reshape(shape) for start, stop, shape in rows]
+
+    def stack(self, column: Ragged, pad: float) -> Any:
+        return self.stack_values(self._decode(column), pad)
+
+    @property
+    def wires(self) -> Mapping[str, Wire]:
+        return {"/shape": Wire.INTS, "/value": Wire.BYTES}  # As TFDS has it.
+
+    def to_wires(self, column: Ragged) -> list[Ragged]:
+        dense = column.dense()
+        return [
+            wire.spread(column.present) for wire in (Ragged.of_rows(self._shapes(dense)), npy.bodies(dense))
+        ]
+
+    def from_wires(self, *wires: Ragged) -> Ragged:
+        shapes, values = wires[0].flat().reshape(-1, len(self.shape)), wires[1]
+        return Ragged.join(npy.headers(self.dtype, shapes), values.dense()).spread(values.present)
+
+    def to_members(self, column: Ragged) -> Ragged:
+        return column
+
+    def from_members(self, members: Ragged) -> Ragged:
+        return members
+
+    def summarize(self, column: Ragged) -> Statistics:
+        return super().summarize(npy.bodies(column).view(self.dtype)) | Tensor._lengths(self, column)
+
+    def _lengths(self, column: Ragged) -> Statistics:
+        return {}
+
+
+class _Strings(Tensor):
+    """A tensor of `str` or `bytes`. It reads back as an array of objects, and is JSON in a tar."""
+
+    type_name = "Tensor"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.free_axes) > 1:
+            raise UsageError("a Tensor of strings has at most one free length; declare the field as Json")
+
+    def _encode(self, values: Values) -> Ragged:
+        leaves, shapes = self._flatten(values)
+        return Ragged.of_offsets(_STRINGS[self.dtype]._encode(leaves), offsets_of(shapes.prod(axis=1)))
+
+    def _decode(self, column: Ragged) -> list[Any]:
+        return self._arrays(np.array(_STRINGS[self.dtype]._decode(column.flat()), object), column)
+
+    def stack(self, column: Ragged, pad: float) -> Any:
+        return self._decode(column)
+
+    def stack_values(self, values: list[Any], pad: float) -> Any:
+        return values
+
+    @property
+    def wires(self) -> Mapping[str, Wire]:
+        return {"": Wire.STRINGS}
+
+    def to_wires(self, column: Ragged) -> list[Ragged]:
+        return [column]
+
+    def from_wires(self, *wires: Ragged) -> Ragged:
+        return self._of_whole_rows(wires[0])
+
+    @property
+    def member_type(self) -> str:
+        return "json"
+
+    def to_members(self, column: Ragged) -> Ragged:
+        encoder = json.JSONEncoder(ensure_ascii=False, default=lambda data: base64.b64encode(data).decode())
+        return Ragged.of_texts(
+            [encoder.encode(np.array(row, object).tolist()) for row in self._decode(column)]
+        )
+
+    def from_members(self, members: Ragged) -> Ragged:
+        rows = list(map(json.loads, members.to_texts()))
+        if self.dtype == "bytes":
+            rows = [np.frompyfunc(base64.b64decode, 1, 1)(np.array(row, object)) for row in rows]
+        return self._encode(rows)
+
+    def summarize(self, column: Ragged) -> Statistics:
+        return self._lengths(column)
+
+
+class _String(_Strings, Scalar):
+    type_name = "Scalar"
+    __init__ = Scalar.__init__
+    __dataclass_fields__ = Scalar.__dataclass_fields__

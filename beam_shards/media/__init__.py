@@ -1,0 +1,1 @@
+"""Encoded pictures and sounds: what they are, whether they are whole, and their samples."""

@@ -1,0 +1,214 @@
+"""Tell, check, decode and encode images.
+
+Plain JPEGs go through libjpeg-turbo, without the GIL. Pillow takes every other kind.
+"""
+
+import io
+import re
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+import PIL.Image
+import simplejpeg
+
+from beam_shards.errors import SchemaError
+from beam_shards.ragged import Array
+
+MOST_PIXELS = 178_956_970  # Where Pillow too refuses a file.
+
+EXTENSIONS = {
+    "jpeg": "jpg",
+    "png": "png",
+    "webp": "webp",
+    "gif": "gif",
+    "bmp": "bmp",
+    "tiff": "tiff",
+    "ppm": "ppm",
+    "avif": "avif",
+}
+SUFFIXES = {*EXTENSIONS.values(), "jpeg", "jpe", "jfif", "tif", "pgm", "pbm", "pnm"}
+
+_PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
+_PNG_EXIF = re.compile(b"eXIf")
+_ORIENTATION_TAG = 0x0112
+_TOO_LARGE = f"the image claims more than the limit of {MOST_PIXELS:,} pixels; shrink it or leave it out"
+
+
+class Header(NamedTuple):
+    """What an image says of itself. The size is as stored, before `orientation` is applied."""
+
+    format: str
+    width: int
+    height: int
+    orientation: int
+
+
+def sniff(data: bytes) -> str | None:
+    """Return the image format that these bytes begin like."""
+    if data[:3] == b"\xff\xd8\xff":
+        return "jpeg"
+    marks = {
+        "png": data[:8] == _PNG_START,
+        "webp": data[:4] == b"RIFF" and data[8:12] == b"WEBP",
+        "gif": data[:6] in (b"GIF87a", b"GIF89a"),
+        "bmp": data[:2] == b"BM" and data[6:10] == data[15:19] == bytes(4),
+        "tiff": data[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+        "ppm": data[:3] in (b"P4\n", b"P5\n", b"P6\n"),
+        "avif": data[4:12] in (b"ftypavif", b"ftypavis"),
+    }
+    return next((name for name, found in marks.items() if found), None)
+
+
+def read_header(data: bytes) -> Header:
+    if data[:3] == b"\xff\xd8\xff":
+        try:
+            height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+            header = Header("jpeg", width, height, _orientation(_jpeg_exif(data)))
+        except (ValueError, KeyError):  # KeyError: a chroma layout that simplejpeg has no name for.
+            header = _pillow_header(data)
+    elif data[:8] == _PNG_START and data[12:16] == b"IHDR" and len(data) > 33 and not _PNG_EXIF.search(data):
+        header = Header("png", int.from_bytes(data[16:20]), int.from_bytes(data[20:24]), 1)
+    else:
+        header = _pillow_header(data)
+    if header.width * header.height > MOST_PIXELS:
+        raise SchemaError(_TOO_LARGE)
+    return header
+
+
+def check(data: bytes) -> Header:
+    """Refuse bytes that are not a whole image.
+
+    Decoding costs ten times all the rest of storing a photo, so a JPEG or PNG with a sound header
+    and its end marker in place is trusted.
+    """
+    header = read_header(data)
+    if not data.endswith({"jpeg": b"\xff\xd9", "png": _PNG_END}.get(header.format, ())):
+        _load(data)
+    return header
+
+
+def decode(data: bytes, header: Header, mode: str | None, shrink: int = 1) -> tuple[Array, int]:
+    """Return the pixels as stored, and by how much they are reduced.
+
+    A JPEG is decoded `shrink` (1, 2, 4 or 8) times smaller, which is several times quicker.
+    """
+    if header.format == "jpeg" and mode == "RGB" and not _is_cmyk(data):
+        height, width = -(-header.height // shrink), -(-header.width // shrink)
+        try:
+            least = {"min_height": height, "min_width": width} if shrink > 1 else {}
+            pixels: Array = simplejpeg.decode_jpeg(data, **least)  # type: ignore[arg-type]
+            return pixels, shrink
+        except ValueError:
+            pass  # Pillow reads on past harmless faults, and names the others.
+    return to_pixels(_load(data), mode), 1
+
+
+def to_pixels(image: PIL.Image.Image, mode: str | None) -> Array:
+    """Return an image's pixels in a mode, with alpha laid on white and 16 bits scaled to 8.
+
+    The mode None keeps the channels and depth, and "P" keeps even a palette's indices.
+    """
+    if mode == "P":
+        return np.array(image.convert("L") if image.mode == "1" else image) // (
+            255 if image.mode == "1" else 1
+        )
+    deep = image.mode.startswith("I") or image.mode == "F"
+    if mode is None:
+        if deep:
+            return np.array(image, np.uint16 if image.mode.startswith("I;16") else None)
+        plain = {"1": "L", "P": "RGBA" if image.has_transparency_data else "RGB", "PA": "RGBA"}
+        return np.array(image.convert(plain[image.mode]) if image.mode in plain else image)
+    if deep:
+        scaled = np.asarray(image) * (255 if image.mode == "F" else 255 / 65535)
+        image = PIL.Image.fromarray(np.rint(scaled).clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data and mode != "RGBA":
+        image = PIL.Image.alpha_composite(PIL.Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.array(image if image.mode == mode else image.convert(mode))
+
+
+def turn_upright(pixels: Array, orientation: int) -> Array:
+    """Apply an EXIF orientation."""
+    if orientation >= 5:
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return np.ascontiguousarray(pixels)
+
+
+def encode(pixels: Array, format: str, quality: int) -> bytes:
+    if format == "jpeg":
+        if pixels.dtype != np.uint8 or pixels.shape[2:] not in ((), (3,)):
+            pixels = to_pixels(PIL.Image.fromarray(pixels), "RGB")
+        pixels = np.ascontiguousarray(pixels)
+        if pixels.ndim == 2:
+            return bytes(simplejpeg.encode_jpeg(pixels[..., None], quality, "GRAY", "Gray"))
+        return bytes(simplejpeg.encode_jpeg(pixels, quality, "RGB", "420"))
+    if pixels.dtype not in (np.uint8, np.uint16):
+        format = "tiff"  # The only one of them that holds 32-bit pixels.
+    file = io.BytesIO()
+    PIL.Image.fromarray(pixels).save(
+        file, format, quality=quality if format == "webp" else None, compress_level=3
+    )
+    return file.getvalue()
+
+
+def _jpeg_exif(data: bytes) -> bytes:
+    at = 2
+    while at + 4 < len(data) and data[at] == 0xFF and data[at + 1] != 0xDA:
+        stop = at + 2 + (data[at + 2] << 8 | data[at + 3])
+        if data[at + 1] == 0xE1 and data[at + 4 : at + 10] == b"Exif\0\0":
+            return bytes(data[at + 4 : stop])
+        if data[at + 1] == 0xC4:  # The Huffman tables follow all metadata.
+            break
+        at = stop
+    return b""
+
+
+def _orientation(exif: bytes) -> int:
+    """Find the orientation in an EXIF block's first directory. A damaged block turns nothing."""
+    if not exif:
+        return 1
+    tiff = exif.removeprefix(b"Exif\0\0")
+    order = "<" if tiff[:2] == b"II" else ">"
+    try:
+        (directory,) = struct.unpack_from(f"{order}I", tiff, 4)
+        for entry in range(struct.unpack_from(f"{order}H", tiff, directory)[0]):
+            tag, kind, _, short, low = struct.unpack_from(f"{order}HHIHH", tiff, directory + 2 + 12 * entry)
+            if tag == _ORIENTATION_TAG:
+                value = low if kind == 4 and order == ">" else short
+                return int(value) if 1 <= value <= 8 else 1
+    except struct.error:
+        pass
+    return 1
+
+
+def _is_cmyk(data: bytes) -> bool:
+    try:
+        return simplejpeg.decode_jpeg_header(data)[2] in ("CMYK", "YCCK")
+    except (ValueError, KeyError):
+        return True  # Unknown, and so for Pillow too.
+
+
+def _pillow_header(data: bytes) -> Header:
+    image = _load(data, pixels=data[:8] == _PNG_START)  # A PNG's EXIF may follow its pixels.
+    format = "jpeg" if image.format == "MPO" else str(image.format).lower()
+    # Pillow turns a TIFF upright by itself, and gives it no "exif".
+    return Header(format, *image.size, _orientation(image.info.get("exif", b"")))
+
+
+def _load(data: bytes, pixels: bool = True) -> Any:
+    try:
+        image = PIL.Image.open(io.BytesIO(data), formats=[name.upper() for name in EXTENSIONS])
+        if pixels:
+            image.load()
+    except PIL.Image.DecompressionBombError:
+        raise SchemaError(_TOO_LARGE) from None
+    except PIL.UnidentifiedImageError:
+        found = f"it begins with {bytes(data[:16])!r}" if data else "it is empty"
+        raise SchemaError(f"not an image ({found}); replace or remove it") from None
+    except (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, struct.error) as error:
+        raise SchemaError(f"the image is damaged ({error}); replace or remove it") from None
+    return image

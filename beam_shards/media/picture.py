@@ -1,0 +1,117 @@
+"""An image in a chain of transforms: decoded when first needed, and encoded once at the end."""
+
+import threading
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from cykooz_resizer import CropBox, FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
+
+from beam_shards.errors import SchemaError
+from beam_shards.media import image
+from beam_shards.media.files import file_bytes
+from beam_shards.ragged import Array
+
+Box = tuple[float, float, float, float]
+"""Left, top, width and height, in pixels."""
+
+_PIXEL_TYPES = {"uint8": "U8", "uint16": "U16", "int32": "I32", "float32": "F32"}
+# How much larger than the result a reduced decoding must stay for the filter to hide its aliasing.
+_LEAST_OVERSAMPLING = 1.25
+_threads = threading.local()
+
+
+class Picture:
+    """Upright pixels in one mode, and the format that they should be saved in."""
+
+    def __init__(self, pixels: Array, format: str = "png") -> None:
+        self.pixels = pixels
+        self.format = format
+        self.size = pixels.shape[1], pixels.shape[0]
+
+    @staticmethod
+    def of(value: Any, mode: str | None = "RGB", upright: bool = True) -> "Picture":
+        """Make a picture of encoded bytes, a `Path`, a Pillow image or an array."""
+        if isinstance(value, Picture):
+            return value
+        if (data := file_bytes(value)) is not None:
+            return _EncodedPicture(data, mode, upright)
+        if isinstance(value, PIL.Image.Image):
+            orientation = value.getexif().get(0x0112, 1) if upright and value.format != "TIFF" else 1
+            return Picture(image.turn_upright(image.to_pixels(value, mode), orientation))
+        if not hasattr(value, "__array__"):
+            raise SchemaError(
+                f"is {type(value).__name__}, expected bytes, a Path, a Pillow image or an array"
+            )
+        return Picture(_checked_pixels(np.asarray(value), mode))
+
+    def resample(self, box: Box, size: tuple[int, int], smooth: bool = True) -> "Picture":
+        """Return the part in `box` at a width and height: by a bicubic filter, or else by nearest pixel."""
+        left, top, width, height = box
+        if smooth and (width, height) != size:
+            return Picture(_filter(*self._pixels_for(box, size), size), self.format)
+        rows = (top + (np.arange(size[1]) + 0.5) * height / size[1]).astype(np.intp)
+        columns = (left + (np.arange(size[0]) + 0.5) * width / size[0]).astype(np.intp)
+        if (width, height) == size:
+            return Picture(self.pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], self.format)
+        return Picture(self.pixels[rows][:, columns], self.format)
+
+    def _pixels_for(self, box: Box, size: tuple[int, int]) -> tuple[Array, Box]:
+        return self.pixels, box
+
+
+class _EncodedPicture(Picture):
+    def __init__(self, data: bytes, mode: str | None, upright: bool) -> None:
+        self._data, self._mode = data, mode
+        self._header = header = image.read_header(data)
+        self._orientation = header.orientation if upright else 1
+        self.format = "jpeg" if header.format == "jpeg" and mode != "P" else "png"
+        self.size = (header.height, header.width) if self._orientation >= 5 else (header.width, header.height)
+
+    @cached_property
+    def pixels(self) -> Array:  # type: ignore[override]
+        return self._decode(1)[0]
+
+    def _decode(self, shrink: int) -> tuple[Array, int]:
+        pixels, shrink = image.decode(self._data, self._header, self._mode, shrink)
+        return image.turn_upright(pixels, self._orientation), shrink
+
+    def _pixels_for(self, box: Box, size: tuple[int, int]) -> tuple[Array, Box]:
+        room = min(box[2] / size[0], box[3] / size[1]) / _LEAST_OVERSAMPLING
+        pixels, shrink = self._decode(next((factor for factor in (8, 4, 2) if factor <= room), 1))
+        left, top, width, height = (edge / shrink for edge in box)
+        # The last reduced pixel covers less than the others, and a flip moves it to the front.
+        left += (pixels.shape[1] - self.size[0] / shrink) * (self._orientation in (2, 3, 6, 7))
+        top += (pixels.shape[0] - self.size[1] / shrink) * (self._orientation in (3, 4, 7, 8))
+        return pixels, (left, top, width, height)
+
+
+def _checked_pixels(pixels: Array, mode: str | None) -> Array:
+    if pixels.shape[2:] == (1,):
+        pixels = pixels[..., 0]
+    if pixels.ndim < 2 or pixels.shape[2:] not in ((), (2,), (3,), (4,)) or not pixels.size:
+        raise SchemaError(f"has shape {pixels.shape}, expected (height, width) or (height, width, channels)")
+    if mode == "P" and pixels.dtype.kind in "biu" and pixels.dtype not in (np.uint8, np.uint16):
+        for dtype in (np.uint8, np.uint16, np.int32):
+            if np.array_equal(narrow := pixels.astype(dtype), pixels):
+                pixels = narrow
+                break
+    deep = {"P": ("uint16", "int32"), None: ("uint16", "int32", "float32")}.get(mode, ("uint16",))
+    if pixels.dtype != np.uint8 and (pixels.ndim > 2 or pixels.dtype.name not in deep):
+        raise SchemaError(f"has {pixels.dtype} pixels; convert them to uint8, or store them in a Tensor")
+    return pixels
+
+
+def _filter(pixels: Array, box: Box, size: tuple[int, int]) -> Array:
+    channels = pixels.shape[2:]
+    kind = PixelType[_PIXEL_TYPES[pixels.dtype.name] + "".join(f"x{count}" for count in channels)]
+    options = ResizeOptions(ResizeAlg.convolution(FilterType.catmull_rom))  # Pillow's bicubic.
+    options.crop_box = CropBox(*box)
+    if not hasattr(_threads, "resizer"):
+        _threads.resizer = Resizer()
+    result = ImageData(*size, kind)
+    _threads.resizer.resize(
+        ImageData(pixels.shape[1], pixels.shape[0], kind, pixels.tobytes()), result, options
+    )
+    return np.frombuffer(result.get_buffer(), pixels.dtype).reshape(size[1], size[0], *channels)

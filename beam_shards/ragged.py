@@ -1,0 +1,196 @@
+"""The column that everything between a source and a sink moves in."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beam_shards import kernels
+
+Array = NDArray[Any]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+def offsets_of(lengths: Array) -> Ints:
+    """Return where each of these lengths starts when they are laid end to end, and then the total."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Ints, stops: Ints) -> Ints:
+    """Return every `range(start, stop)`, end to end."""
+    offsets = offsets_of(stops - starts)
+    return np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
+
+
+class Ragged:
+    """Rows of any length: row i is `values[starts[i]:stops[i]]`, or missing unless `present[i]`.
+
+    Rows may lie anywhere in `values`, so selecting, reordering and parsing copy no payload.
+    `values` is a flat array, or another `Ragged` where each row is a list of strings.
+    A missing row is empty.
+    """
+
+    __slots__ = ("present", "starts", "stops", "values")
+
+    def __init__(self, values: Any, starts: Ints, stops: Ints, present: Flags | None = None) -> None:
+        self.values = values
+        self.starts = starts
+        self.stops = stops
+        self.present = np.ones(len(starts), bool) if present is None else present
+
+    @classmethod
+    def of_offsets(cls, values: Any, offsets: Ints, present: Flags | None = None) -> "Ragged":
+        return cls(values, offsets[:-1], offsets[1:], present)
+
+    @classmethod
+    def of_rows(cls, rows: Array) -> "Ragged":
+        """Make a row of each item along the first axis."""
+        width = rows.size // max(len(rows), 1)
+        return cls.of_offsets(np.ascontiguousarray(rows).reshape(-1), np.arange(len(rows) + 1) * width)
+
+    @classmethod
+    def of_bytes(cls, rows: Sequence[bytes]) -> "Ragged":
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        return cls.of_offsets(np.frombuffer(b"".join(rows), np.uint8), offsets_of(lengths))
+
+    @classmethod
+    def of_texts(cls, rows: Sequence[str]) -> "Ragged":
+        return cls.of_bytes(list(map(str.encode, rows)))
+
+    @classmethod
+    def of_decimals(cls, numbers: Array, width: int = 21) -> "Ragged":
+        """Spell out integers. `values` holds each at the right of `width` bytes, after spaces."""
+        out = np.full(len(numbers) * width, ord(" "), np.uint8)
+        starts = np.empty(len(numbers), np.int64)
+        kernels.spans.write_decimals(numbers.astype(np.int64), numbers.dtype.kind == "i", out, width, starts)
+        return cls(out, starts, np.arange(1, len(numbers) + 1) * width)
+
+    @classmethod
+    def repeat(cls, row: bytes, count: int) -> "Ragged":
+        return cls(np.frombuffer(row, np.uint8), np.zeros(count, np.int64), np.full(count, len(row)))
+
+    @classmethod
+    def concat(cls, parts: Sequence["Ragged"]) -> "Ragged":
+        """Return the rows of each part in turn."""
+        if len(parts) == 1:
+            return parts[0]
+        flats = [part.flat() for part in parts]
+        values = cls.concat(flats) if isinstance(flats[0], Ragged) else np.concatenate(flats)
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls.of_offsets(values, offsets_of(lengths), np.concatenate([part.present for part in parts]))
+
+    @classmethod
+    def join(cls, *parts: "Ragged | bytes") -> "Ragged":
+        """Return rows of bytes that are the same row of each part, end to end."""
+        count = next(len(part) for part in parts if isinstance(part, Ragged))
+        columns = [part if isinstance(part, Ragged) else cls.repeat(part, count) for part in parts]
+        lengths = [column.lengths for column in columns]
+        offsets = offsets_of(np.sum(lengths, axis=0))
+        out = np.empty(offsets[-1], np.uint8)
+        places = offsets[:-1].copy()
+        for column, length in zip(columns, lengths, strict=True):
+            column.copy_to(out, places)
+            places += length
+        return cls.of_offsets(out, offsets)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: slice | Array) -> "Ragged":
+        """Select rows by a slice, positions or a mask."""
+        return Ragged(self.values, self.starts[rows], self.stops[rows], self.present[rows])
+
+    @property
+    def lengths(self) -> Ints:
+        return self.stops - self.starts
+
+    @property
+    def spans(self) -> tuple[Array, Ints, Ints]:
+        """The three arguments by which a kernel takes a column."""
+        return self.values, self.starts, self.stops
+
+    def where(self, present: Flags) -> "Ragged":
+        """Return these rows, of which only those in `present` are not missing."""
+        return Ragged(self.values, self.starts, np.where(present, self.stops, self.starts), present)
+
+    def spread(self, present: Flags) -> "Ragged":
+        """Return a longer column that has these rows where `present` is true, and missing ones between."""
+        if len(present) == len(self):
+            return self
+        starts, stops = np.zeros((2, len(present)), np.int64)
+        starts[present], stops[present] = self.starts, self.stops
+        return Ragged(self.values, starts, stops, present)
+
+    def dense(self) -> "Ragged":
+        """Return the rows that are not missing."""
+        return self if self.present.all() else self[self.present]
+
+    def copy_to(self, out: Array, places: Ints) -> None:
+        """Copy row i to `out[places[i]:]`."""
+        data = self.values.view(np.uint8)
+        kernels.spans.copy(data, self.starts, self.stops, out.view(np.uint8), places, out.itemsize)
+
+    def flat(self) -> Any:
+        """Return the values of all rows end to end, without a copy if they lie so."""
+        if not len(self):
+            return self.values[:0]
+        if np.array_equal(self.starts[1:], self.stops[:-1]):
+            return self.values[self.starts[0] : self.stops[-1]]
+        if isinstance(self.values, Ragged):
+            return self.values[ranges(self.starts, self.stops)]
+        offsets = offsets_of(self.lengths)
+        out = np.empty(offsets[-1], self.values.dtype)
+        self.copy_to(out, offsets)
+        return out
+
+    def packed(self) -> "Ragged":
+        """Return the same rows laid end to end, with nothing else in `values`."""
+        return Ragged.of_offsets(self.flat(), offsets_of(self.lengths), self.present)
+
+    def astype(self, dtype: Any) -> "Ragged":
+        if self.values.dtype == dtype:
+            return self
+        return Ragged.of_offsets(self.flat().astype(dtype), offsets_of(self.lengths), self.present)
+
+    def as_bytes(self) -> "Ragged":
+        """Return each row's raw bytes."""
+        width = self.values.itemsize
+        return Ragged(self.values.view(np.uint8), self.starts * width, self.stops * width, self.present)
+
+    def view(self, dtype: Any) -> "Ragged":
+        """Take rows of raw bytes as rows of `dtype`."""
+        lengths = self.lengths // np.dtype(dtype).itemsize
+        return Ragged.of_offsets(np.array(self.flat()).view(dtype), offsets_of(lengths), self.present)
+
+    def to_bytes(self) -> list[bytes]:
+        data = memoryview(self.values)
+        return [data[a:b].tobytes() for a, b in zip(self.starts.tolist(), self.stops.tolist(), strict=True)]
+
+    def to_texts(self) -> list[str]:
+        data, offsets = self.flat().tobytes(), offsets_of(self.lengths).tolist()
+        if data.isascii():  # One decoding for all rows, as characters and bytes then count alike.
+            text = data.decode()
+            return [text[a:b] for a, b in zip(offsets, offsets[1:], strict=False)]
+        return [data[a:b].decode() for a, b in zip(offsets, offsets[1:], strict=False)]
+
+    def to_integers(self) -> Ints:
+        """Read rows that `of_decimals` spelt."""
+        out = np.empty(len(self), np.int64)
+        kernels.spans.read_decimals(*self.spans, out)
+        return out
+
+    def hashes(self, seed: int = 0) -> NDArray[np.uint64]:
+        """Return the 64-bit XXH3 hash of each row of bytes."""
+        out = np.empty(len(self), np.int64)
+        kernels.spans.hashes(*self.spans, (seed + 2**63) % 2**64 - 2**63, out)
+        return out.view(np.uint64)
+
+    def look_up(self, names: "Ragged") -> Ints:
+        """Return the position of each row of bytes among a few `names`, or -1."""
+        out = np.empty(len(self), np.int64)
+        kernels.spans.look_up(*self.spans, names.flat(), offsets_of(names.lengths), out)
+        return out

@@ -1,0 +1,52 @@
+"""One small interface over local files, GCS, S3 and HTTP. All file access goes through it."""
+
+import importlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from beam_shards.errors import UsageError
+from beam_shards.storage.base import Entry, Store
+from beam_shards.storage.local import LocalStore
+
+__all__ = ["Entry", "PathLike", "Store", "at", "is_remote", "join", "normalize", "read_bytes"]
+
+PathLike = str | os.PathLike[str]
+
+_LOCAL = LocalStore()
+# Imported on first use: each vendor's SDK takes a good part of a second to load.
+_REMOTE = {"gs": "gcs.GcsStore", "s3": "s3.S3Store", "http": "http.HttpStore", "https": "http.HttpStore"}
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+def at(path: str, options: Mapping[str, Any] | None = None) -> Store:
+    """Return the store that holds `path`. Stores are cheap to make, and can be pickled."""
+    if not is_remote(path):
+        return _LOCAL
+    scheme = path.partition("://")[0]
+    if scheme not in _REMOTE:
+        raise UsageError(f"cannot open a {scheme}:// address; use a local path, gs://, s3:// or https://")
+    module, name = _REMOTE[scheme].split(".")
+    store: Store = getattr(importlib.import_module(f"{__name__}.{module}"), name)(options or {})
+    return store
+
+
+def normalize(path: PathLike) -> str:
+    """Return `path` as text that means the same from any working directory, with no final slash."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"expected a path, got {type(path).__name__}; pass a string or a pathlib.Path")
+    text = os.fspath(path).removeprefix("file://")
+    return text.rstrip("/") if is_remote(text) else os.path.abspath(os.path.expanduser(text))
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *names])
+
+
+def read_bytes(path: PathLike) -> bytes:
+    """Return the content of a local, `gs://`, `s3://` or `https://` file."""
+    text = normalize(path)
+    return at(text).read(text)

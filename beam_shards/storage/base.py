@@ -1,0 +1,94 @@
+"""What every store offers."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import BinaryIO, NamedTuple, Protocol
+
+from beam_shards.errors import NotFoundError
+
+
+class Entry(NamedTuple):
+    """A file. Its `stamp` changes whenever its content may have; a broken link has none."""
+
+    path: str
+    size: int
+    stamp: str
+
+
+class Writer(Protocol):
+    def write(self, data: bytes | memoryview, /) -> object: ...
+
+
+RangeReader = Callable[[int, int], bytes]
+"""Takes a size and an offset, as `os.pread` does. Returns less only at the end of the file."""
+
+
+class Store(ABC):
+    """Files under one scheme, named by whole paths.
+
+    A missing file raises `NotFoundError` and any other fault `StorageError`, after the store's own
+    retries. A store may be shared by threads, and used after a fork.
+    """
+
+    @abstractmethod
+    def stat(self, path: str) -> Entry:
+        """Describe a file. A folder is not found."""
+
+    @abstractmethod
+    def walk(self, folder: str, depth: int | None = None) -> Iterator[Entry]:
+        """Yield the files at most `depth` levels below a folder, in any order; none if it is absent."""
+
+    @abstractmethod
+    def children(self, folder: str) -> list[str]:
+        """Return the sorted names of the files and folders in a folder; none if it is absent."""
+
+    @abstractmethod
+    def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
+        """Return a file, or a range of it, which is short only at the end of the file."""
+
+    @abstractmethod
+    def open(self, path: str) -> BinaryIO:
+        """Return a buffered, seekable file to read."""
+
+    @abstractmethod
+    def create(self, path: str) -> contextlib.AbstractContextManager[Writer]:
+        """Write a file that appears whole when the block ends, and not at all if the block raises."""
+
+    @abstractmethod
+    def put_new(self, path: str, data: bytes) -> bool:
+        """Write a whole file unless it exists. Of several writers at once, exactly one gets True."""
+
+    @abstractmethod
+    def move(self, source: str, target: str) -> None:
+        """Put a file at `target`, over what is there, without sending it through this process."""
+
+    @abstractmethod
+    def delete(self, paths: Iterable[str]) -> None:
+        """Remove files, passing over those that are absent."""
+
+    def delete_folder(self, folder: str) -> None:
+        self.delete([entry.path for entry in self.walk(folder)])
+
+    def exists(self, path: str) -> bool:
+        try:
+            self.stat(path)
+        except NotFoundError:
+            return False
+        return True
+
+    def put(self, path: str, data: bytes) -> None:
+        with self.create(path) as file:
+            file.write(data)
+
+    def read_each(self, paths: Sequence[str]) -> list[bytes]:
+        """Return many whole files, in order."""
+        return [self.read(path) for path in paths]
+
+    def ranges(self, path: str) -> RangeReader:
+        """Return a reader for many ranges of one file, which holds at most one descriptor until dropped."""
+        return lambda size, start: self.read(path, start, start + size)
+
+    def lock(self, folder: str) -> contextlib.AbstractContextManager[bool | None]:
+        """Try to hold a folder against other processes: True, False if taken, None if the store cannot."""
+        return contextlib.nullcontext()

@@ -1,0 +1,129 @@
+"""Find the files that a folder, a glob or a brace pattern names."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import Any, NamedTuple
+
+from braceexpand import UnbalancedBracesError, braceexpand
+
+from beam_shards import storage
+from beam_shards.errors import NotFoundError, UsageError
+
+MOST_EXPANSIONS = 1_000_000
+
+_WILD = re.compile(r"[*?\[{]")
+_GLOB_TOKEN = re.compile(r"\*\*/|\*\*|\*|\?|\[!?[^\]/]+\]|.", re.DOTALL)
+_GLOB_MEANING = {"**/": "(?:.*/)?", "**": "(.*)", "*": "([^/]*)", "?": "[^/]"}
+_CLUTTER = re.compile(r"(?:^|/)(?:\.|__MACOSX/|__pycache__/|(?i:thumbs\.db|desktop\.ini)$|_SUCCESS$)")
+
+
+class File(NamedTuple):
+    """An input file. `name` is its path below the listing's root, and so the same wherever that is."""
+
+    name: str
+    path: str
+    size: int
+    stamp: str
+
+
+class Listing(NamedTuple):
+    """Files in the order of their names, and how many were passed over as clutter."""
+
+    root: str
+    files: list[File]
+    ignored: int
+
+    @property
+    def stamps(self) -> dict[str, str]:
+        return {file.name: file.stamp for file in self.files}
+
+
+def is_clutter(name: str) -> bool:
+    """Say whether a relative path is hidden, or something that a file manager or a job left behind."""
+    return _CLUTTER.search(name) is not None
+
+
+def glob_regex(pattern: str) -> re.Pattern[str]:
+    """Compile a glob that ignores letter case, in which only `**` crosses folders. Stars are groups."""
+
+    def translate(token: str) -> str:
+        if token.startswith("[") and len(token) > 1:
+            members = re.escape(token[1:-1].removeprefix("!")).replace("\\-", "-")
+            return f"(?:[{'^' * (token[1] == '!')}{members}]|{re.escape(token)})"
+        return _GLOB_MEANING.get(token) or re.escape(token)
+
+    return re.compile("".join(map(translate, _GLOB_TOKEN.findall(pattern))) + r"\Z", re.I | re.DOTALL)
+
+
+def find(
+    pattern: storage.PathLike, *, output: str | None = None, options: Mapping[str, Any] | None = None
+) -> Listing:
+    """List one file, all below a folder, or what matches a pattern; never nothing.
+
+    Files in the folder `output`, and in any built dataset below the root, are left out.
+    """
+    path = storage.normalize(pattern)
+    store = storage.at(path, options)
+    root, rest = _split_root(store, path)
+    if not rest and store.exists(path):
+        root, name = path.rsplit("/", 1)
+        return Listing(root, [File(name.partition("?")[0] if "://" in path else name, *store.stat(path))], 0)
+    skip = len(root.rstrip("/")) + 1
+    globs = _expand(rest) if rest else ["**"]
+    if not any(_WILD.search(glob) for glob in globs):
+        with ThreadPoolExecutor(16) as threads:
+            entries = threads.map(store.stat, [storage.join(root, glob) for glob in dict.fromkeys(globs)])
+            return Listing(root, [File(entry.path[skip:], *entry) for entry in entries], 0)
+    depth = None if "**" in "".join(globs) else 1 + max(glob.count("/") for glob in globs)
+    found = _without_output([File(e.path[skip:], *e) for e in store.walk(root, depth)], root, output)
+    if rest:
+        matchers = [glob_regex(glob).match for glob in globs]
+        found = [file for file in found if any(match(file.name) for match in matchers)]
+    files = sorted(file for file in found if not is_clutter(file.name))
+    if not files:
+        problem = "no file matches this pattern" if rest else "no such file or folder, or an empty one"
+        raise NotFoundError(f"{path}: {problem}; check the path")
+    return Listing(root, files, len(found) - len(files))
+
+
+def _split_root(store: storage.Store, path: str) -> tuple[str, str]:
+    """Cut a path before its first wild part. A name such as `shots [1]` that exists is not wild."""
+    if path.startswith(("http://", "https://")) and "{" not in path and "*" not in path:
+        return path, ""
+    parts = path.split("/")
+    for place, part in enumerate(parts):
+        root = "/".join(parts[:place]) or "/"
+        if _WILD.search(part) and (
+            root.startswith("http") or "*" in part or part not in store.children(root)
+        ):
+            return root, "/".join(parts[place:])
+    return path, ""
+
+
+def _expand(pattern: str) -> list[str]:
+    try:
+        names = list(islice(braceexpand(pattern, escape=False), MOST_EXPANSIONS + 1))
+    except UnbalancedBracesError:
+        raise UsageError(f"the braces in {pattern!r} do not pair up; write e.g. {{000..099}}") from None
+    if len(names) > MOST_EXPANSIONS:
+        raise UsageError(f"{pattern!r} names more than {MOST_EXPANSIONS:,} files; use a narrower range")
+    return names
+
+
+def _without_output(files: list[File], root: str, output: str | None) -> list[File]:
+    built = tuple(_built_folders(files, root, output))
+    return [file for file in files if not file.name.startswith(built)] if built else files
+
+
+def _built_folders(files: list[File], root: str, output: str | None) -> Iterable[str]:
+    if output:
+        if not storage.is_remote(output) and not storage.is_remote(root):
+            root, output = os.path.realpath(root), os.path.realpath(output)
+        if output.startswith(f"{root}/"):
+            yield f"{output[len(root) + 1 :]}/"
+    for file in files:
+        if file.name.endswith("/build/build.json"):
+            yield file.name.removesuffix("build/build.json")

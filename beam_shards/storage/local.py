@@ -1,0 +1,151 @@
+"""The local file system."""
+
+import contextlib
+import errno
+import fcntl
+import functools
+import os
+import shutil
+import stat
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from beam_shards.errors import NotFoundError, StorageError
+from beam_shards.storage.base import Entry, RangeReader, Store, Writer
+
+
+def _fault(action: str, path: str, error: OSError) -> StorageError:
+    if action == "read" and error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR):
+        return NotFoundError(f"{path}: no such file")
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    advice = "; free some space and run the same command again" if full else ""
+    return StorageError(f"cannot {action} {path}: {error.strerror or error}{advice}")
+
+
+@contextlib.contextmanager
+def _trying(action: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _fault(action, path, error) from None
+
+
+def _entry(path: str, status: os.stat_result) -> Entry:
+    # `cp -p` and `rsync -t` keep the modification time of a replaced file; nothing keeps the change time.
+    return Entry(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}")
+
+
+class LocalStore(Store):
+    def stat(self, path: str) -> Entry:
+        with _trying("read", path):
+            status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            raise NotFoundError(f"{path} is a folder, not a file")
+        return _entry(path, status)
+
+    def walk(self, folder: str, depth: int | None = None) -> Iterator[Entry]:
+        pending: list[tuple[str, tuple[str, ...]]] = [(folder, ())] if os.path.isdir(folder) else []
+        while pending:
+            here, above = pending.pop()
+            real = os.path.realpath(here)
+            if real in above:  # A link back to a folder that is being listed.
+                continue
+            with _trying("list", here), contextlib.suppress(FileNotFoundError), os.scandir(here) as found:
+                for child in found:
+                    try:
+                        status = child.stat()
+                    except FileNotFoundError:
+                        yield Entry(child.path, 0, "")
+                        continue
+                    if stat.S_ISREG(status.st_mode):
+                        yield _entry(child.path, status)
+                    elif stat.S_ISDIR(status.st_mode) and len(above) + 1 != depth:
+                        pending.append((child.path, (*above, real)))
+
+    def children(self, folder: str) -> list[str]:
+        with _trying("list", folder):
+            return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+
+    def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
+        try:  # Not `_trying`, which would add a third to the cost of a small file.
+            with open(path, "rb", buffering=0 if stop is None else -1) as file:
+                if start:
+                    file.seek(start)
+                return file.read(-1 if stop is None else max(stop - start, 0))
+        except OSError as error:
+            raise _fault("read", path, error) from None
+
+    def open(self, path: str) -> BinaryIO:
+        with _trying("read", path):
+            return open(path, "rb")
+
+    def ranges(self, path: str) -> RangeReader:
+        with _trying("read", path):
+            descriptor = os.open(path, os.O_RDONLY)
+        reader = functools.partial(os.pread, descriptor)
+        weakref.finalize(reader, os.close, descriptor)
+        return reader
+
+    @contextlib.contextmanager
+    def _draft(self, path: str) -> Iterator[str]:
+        """Give a new name beside `path`, and remove whatever still has it afterwards."""
+        folder, name = os.path.split(path)
+        draft = os.path.join(folder, f".{name}.{os.urandom(6).hex()}.part")
+        with _trying("write", path):
+            os.makedirs(folder, exist_ok=True)
+            try:
+                yield draft
+            finally:
+                self.delete([draft])
+
+    @contextlib.contextmanager
+    def create(self, path: str) -> Iterator[Writer]:
+        with self._draft(path) as draft:
+            with open(draft, "wb") as file:
+                yield file
+            os.replace(draft, path)
+
+    def put_new(self, path: str, data: bytes) -> bool:
+        with self._draft(path) as draft:
+            with open(draft, "wb") as file:
+                file.write(data)
+            try:
+                os.link(draft, path)
+            except FileExistsError:
+                return False
+        return True
+
+    def move(self, source: str, target: str) -> None:
+        self.stat(source)
+        with _trying("write", target):
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            os.replace(source, target)
+
+    def delete(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            with _trying("delete", path), contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+
+    def delete_folder(self, folder: str) -> None:
+        with _trying("delete", folder), contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(folder)
+
+    @contextlib.contextmanager
+    def lock(self, folder: str) -> Iterator[bool | None]:
+        with _trying("write", folder):
+            os.makedirs(folder, exist_ok=True)
+            descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            held: bool | None = True
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                held = False
+            except OSError:  # Some network file systems have no locks.
+                held = None
+            yield held
+        finally:
+            os.close(descriptor)
+            with contextlib.suppress(OSError):  # An empty folder was made only to be locked.
+                os.rmdir(folder)

@@ -1,0 +1,32 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Before any library reads them: nothing in a test may leave this machine.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    NO_GCE_CHECK="true",
+    HF_DATASETS_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    TF_CPP_MIN_LOG_LEVEL="3",
+    CUDA_VISIBLE_DEVICES="",
+)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_caches():
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BEAM_SHARDS_CACHE", f"{folder}/beam_shards")
+        patch.setenv("HF_DATASETS_CACHE", f"{folder}/datasets")
+        yield
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """Real files made by other people's tools. They are not part of the repository."""
+    folder = Path(__file__).parents[2] / "shared" / "samples"
+    if not folder.is_dir():
+        pytest.skip("the outside sample files are not on this machine")
+    return folder
