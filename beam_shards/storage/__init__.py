@@ -8,8 +8,9 @@ from typing import Any
 from beam_shards.errors import UsageError
 from beam_shards.storage.base import Entry, Store
 from beam_shards.storage.local import LocalStore
+from beam_shards.storage.urls import is_web, redact, split_query
 
-__all__ = ["Entry", "PathLike", "Store", "at", "is_remote", "join", "normalize", "read_bytes"]
+__all__ = ["Entry", "PathLike", "Store", "at", "is_remote", "join", "normalize", "read_bytes", "redact"]
 
 PathLike = str | os.PathLike[str]
 
@@ -39,11 +40,15 @@ def normalize(path: PathLike) -> str:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected a path, got {type(path).__name__}; pass a string or a pathlib.Path")
     text = os.fspath(path).removeprefix("file://")
-    return text.rstrip("/") if is_remote(text) else os.path.abspath(os.path.expanduser(text))
+    return join(text) if is_remote(text) else os.path.abspath(os.path.expanduser(text))
 
 
 def join(folder: str, *names: str) -> str:
-    return "/".join([folder.rstrip("/"), *names])
+    """Return the path of something below a folder. The query of a web address stays at the end."""
+    base, query = split_query(folder)
+    if is_web(base):
+        names = tuple(name.replace("?", "%3F").replace("#", "%23") for name in names)
+    return "/".join([base.rstrip("/"), *names]) + query
 
 
 def read_bytes(path: PathLike) -> bytes:

@@ -1,0 +1,30 @@
+"""Web addresses, whose user, password and query may be credentials."""
+
+import re
+
+_USER = re.compile(r"(?<=://)[^\s/?#\"]*@")
+# The path may hold spaces, so it runs to the "?". A backslash ends the query unless it is JSON's \uXXXX.
+_QUERY = re.compile(r"(https?://(?:(?!://)[^\n\"?])*\?)((?:[^\s\"<>\\]|\\u)+)", re.IGNORECASE)
+
+
+def is_web(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
+def split_query(path: str) -> tuple[str, str]:
+    """Cut a web address before its "?". In any other path that is an ordinary character."""
+    base, mark, query = path.partition("?") if is_web(path) else (path, "", "")
+    return base, mark + query
+
+
+def redact(text: str) -> str:
+    """Return `text` without the `user:password@` and the query values of its URLs. JSON stays JSON."""
+    return _QUERY.sub(_without_values, _USER.sub("", text))
+
+
+def _without_values(url: re.Match[str]) -> str:
+    query = url[2].rstrip(":;,.')]}")  # These belong to the sentence around the address.
+    fields = [field.partition("=") for field in query.split("&")] if query else []
+    # With no value, the name itself is the token; its "=" is only base64 padding.
+    hidden = [f"{name}=REDACTED" if value.strip("=") else "REDACTED" for name, _, value in fields]
+    return url[1] + "&".join(hidden) + url[2][len(query) :]
