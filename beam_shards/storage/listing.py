@@ -3,20 +3,22 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, NamedTuple
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from beam_shards import storage
 from beam_shards.errors import NotFoundError, UsageError
+from beam_shards.storage.remote import concurrently
+from beam_shards.storage.urls import is_web, split_query
 
 MOST_EXPANSIONS = 1_000_000
 
 _WILD = re.compile(r"[*?\[{]")
-_GLOB_TOKEN = re.compile(r"\*\*/|\*\*|\*|\?|\[!?[^\]/]+\]|.", re.DOTALL)
-_GLOB_MEANING = {"**/": "(?:.*/)?", "**": "(.*)", "*": "([^/]*)", "?": "[^/]"}
+_BRACES = re.compile(r"\{.*(?:,|\.\.)")
+_GLOB_TOKEN = re.compile(r"\*\*/|\*\*|\*|\?|\[!?+[^\]/]+\]|.", re.DOTALL)
+_GLOB_MEANING = {"**/": "((?:.*/)?)", "**": "(.*)", "*": "([^/]*)", "?": "[^/]"}
 _CLUTTER = re.compile(r"(?:^|/)(?:\.|__MACOSX/|__pycache__/|(?i:thumbs\.db|desktop\.ini)$|_SUCCESS$)")
 
 
@@ -30,7 +32,7 @@ class File(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """Files in the order of their names, and how many were passed over as clutter."""
+    """Files by name, or as braces spell them out, and how many were passed over as clutter."""
 
     root: str
     files: list[File]
@@ -52,7 +54,9 @@ def glob_regex(pattern: str) -> re.Pattern[str]:
     def translate(token: str) -> str:
         if token.startswith("[") and len(token) > 1:
             members = re.escape(token[1:-1].removeprefix("!")).replace("\\-", "-")
-            return f"(?:[{'^' * (token[1] == '!')}{members}]|{re.escape(token)})"
+            if any(low > high for low, high in re.findall(r"(.)-(.)", token[1:-1].removeprefix("!"))):
+                return re.escape(token)  # No range runs backwards, so this is a name such as `[2024-01]`.
+            return f"(?:(?!/)[{'^' * (token[1] == '!')}{members}]|{re.escape(token)})"
         return _GLOB_MEANING.get(token) or re.escape(token)
 
     return re.compile("".join(map(translate, _GLOB_TOKEN.findall(pattern))) + r"\Z", re.I | re.DOTALL)
@@ -67,16 +71,20 @@ def find(
     """
     path = storage.normalize(pattern)
     store = storage.at(path, options)
-    root, rest = _split_root(store, path)
-    if not rest and store.exists(path):
-        root, name = path.rsplit("/", 1)
-        return Listing(root, [File(name.partition("?")[0] if "://" in path else name, *store.stat(path))], 0)
-    skip = len(root.rstrip("/")) + 1
+    base, query = split_query(path)
+    root, rest = _split_root(store, base)
+    if not rest and (is_web(path) or store.exists(path)):
+        root, name = base.rsplit("/", 1)
+        if is_web(path) and base.count("/") == 2:  # Only a host, and perhaps a password, which is no name.
+            root, name = base, "index"
+        return Listing((root or "/") + query, [File(name, *store.stat(path))], 0)
+    root += query
     globs = _expand(rest) if rest else ["**"]
-    if not any(_WILD.search(glob) for glob in globs):
-        with ThreadPoolExecutor(16) as threads:
-            entries = threads.map(store.stat, [storage.join(root, glob) for glob in dict.fromkeys(globs)])
-            return Listing(root, [File(entry.path[skip:], *entry) for entry in entries], 0)
+    if not any("*" in glob if is_web(path) else _WILD.search(glob) for glob in globs):
+        names = list(dict.fromkeys(globs))
+        files = concurrently(lambda name: File(name, *store.stat(storage.join(root, name))), names)
+        return Listing(root, files, 0)
+    skip = len(root.rstrip("/")) + 1
     depth = None if "**" in "".join(globs) else 1 + max(glob.count("/") for glob in globs)
     found = _without_output([File(e.path[skip:], *e) for e in store.walk(root, depth)], root, output)
     if rest:
@@ -91,14 +99,16 @@ def find(
 
 def _split_root(store: storage.Store, path: str) -> tuple[str, str]:
     """Cut a path before its first wild part. A name such as `shots [1]` that exists is not wild."""
-    if path.startswith(("http://", "https://")) and "{" not in path and "*" not in path:
-        return path, ""
-    parts = path.split("/")
-    for place, part in enumerate(parts):
-        root = "/".join(parts[:place]) or "/"
-        if _WILD.search(part) and (
-            root.startswith("http") or "*" in part or part not in store.children(root)
-        ):
+    parts, remote = path.split("/"), storage.is_remote(path)
+    for place in range(3 if remote else 1, len(parts)):
+        root, part = "/".join(parts[:place]) or "/", parts[place]
+        if is_web(path):
+            wild = "*" in part or "{" in part
+        elif "*" in part or (remote and _BRACES.search(part)):  # Braces must not need the right to list.
+            wild = True
+        else:
+            wild = bool(_WILD.search(part)) and part not in store.children(root)
+        if wild:
             return root, "/".join(parts[place:])
     return path, ""
 
@@ -106,7 +116,7 @@ def _split_root(store: storage.Store, path: str) -> tuple[str, str]:
 def _expand(pattern: str) -> list[str]:
     try:
         names = list(islice(braceexpand(pattern, escape=False), MOST_EXPANSIONS + 1))
-    except UnbalancedBracesError:
+    except ValueError:  # UnbalancedBracesError, which the package's type stubs leave out.
         raise UsageError(f"the braces in {pattern!r} do not pair up; write e.g. {{000..099}}") from None
     if len(names) > MOST_EXPANSIONS:
         raise UsageError(f"{pattern!r} names more than {MOST_EXPANSIONS:,} files; use a narrower range")
@@ -120,10 +130,13 @@ def _without_output(files: list[File], root: str, output: str | None) -> list[Fi
 
 def _built_folders(files: list[File], root: str, output: str | None) -> Iterable[str]:
     if output:
+        spellings = [(root, output)]
+        # Links can hide that the output is below the root, and so can resolving them.
         if not storage.is_remote(output) and not storage.is_remote(root):
-            root, output = os.path.realpath(root), os.path.realpath(output)
-        if output.startswith(f"{root}/"):
-            yield f"{output[len(root) + 1 :]}/"
+            spellings.append((os.path.realpath(root), os.path.realpath(output)))
+        for above, below in spellings:
+            if below.startswith(prefix := storage.join(above, "")):
+                yield storage.join(below.removeprefix(prefix), "")
     for file in files:
         if file.name.endswith("/build/build.json"):
             yield file.name.removesuffix("build/build.json")

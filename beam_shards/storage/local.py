@@ -55,7 +55,9 @@ class LocalStore(Store):
                 for child in found:
                     try:
                         status = child.stat()
-                    except FileNotFoundError:
+                    except OSError as error:
+                        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                            raise
                         yield Entry(child.path, 0, "")
                         continue
                     if stat.S_ISREG(status.st_mode):
@@ -91,7 +93,8 @@ class LocalStore(Store):
     def _draft(self, path: str) -> Iterator[str]:
         """Give a new name beside `path`, and remove whatever still has it afterwards."""
         folder, name = os.path.split(path)
-        draft = os.path.join(folder, f".{name}.{os.urandom(6).hex()}.part")
+        # Cut, because the longest name that is allowed must have a draft too.
+        draft = os.path.join(folder, f".{name[:50]}.{os.urandom(6).hex()}.part")
         with _trying("write", path):
             os.makedirs(folder, exist_ok=True)
             try:
@@ -124,7 +127,7 @@ class LocalStore(Store):
 
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:
-            with _trying("delete", path), contextlib.suppress(FileNotFoundError):
+            with _trying("delete", path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 os.unlink(path)
 
     def delete_folder(self, folder: str) -> None:
@@ -136,16 +139,19 @@ class LocalStore(Store):
         with _trying("write", folder):
             os.makedirs(folder, exist_ok=True)
             descriptor = os.open(folder, os.O_RDONLY)
+        held: bool | None = False
         try:
-            held: bool | None = True
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+                # The last holder may have removed the folder since it was opened.
+                held = os.path.samestat(os.fstat(descriptor), os.stat(folder))
+            except (BlockingIOError, FileNotFoundError):
                 held = False
             except OSError:  # Some network file systems have no locks.
                 held = None
             yield held
         finally:
+            if held is not False:  # Removing another's folder would let a third process lock a new one.
+                with contextlib.suppress(OSError):  # An empty folder was made only to be locked.
+                    os.rmdir(folder)
             os.close(descriptor)
-            with contextlib.suppress(OSError):  # An empty folder was made only to be locked.
-                os.rmdir(folder)
