@@ -1,0 +1,187 @@
+"""JSON and JSON Lines files.
+
+Python's parser reads each row. Arrow's would round large integers, turn strings into timestamps, and
+give every nested object the keys of all the others.
+"""
+
+import dataclasses
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from beam_shards.batch import Example
+from beam_shards.errors import InputError
+from beam_shards.features.base import Feature
+from beam_shards.features.infer import fits, from_values
+from beam_shards.features.structured import MOST_DEPTH, Json
+from beam_shards.sources.lines import (
+    NOT_UTF8,
+    Block,
+    Cut,
+    Extent,
+    Splitter,
+    cut_extent,
+    read_batches,
+    read_blocks,
+    split_filled_lines,
+)
+from beam_shards.sources.rows import Rows
+from beam_shards.sources.table.base import MOST_COLUMNS, Format, Part
+from beam_shards.sources.table.json_kernels import sign_shapes
+from beam_shards.sources.table.json_layout import Layout, find_layout, split_values
+from beam_shards.storage.listing import File
+
+_MOST_SHAPES = 64
+"""How many values of different shapes are kept, for each field, to choose its feature from."""
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        twice = Counter(name for name, _ in pairs).most_common(1)[0][0]
+        raise InputError(f"has {twice!r} twice in one object; keep one of them")
+    return mapping
+
+
+def _float(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise InputError(f"holds {text[:40]}, which is too large for a float; write it as a string")
+    return number
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
+
+
+def parse_json(data: bytes) -> Any:
+    """Return the value that these bytes spell, or raise `InputError` with the rest of a sentence."""
+    try:
+        text = data.decode().strip(" \t\r\n\ufeff")  # Files joined by `cat` keep their byte-order marks.
+        value, end = _DECODER.raw_decode(text)
+        if end < len(text):
+            raise json.JSONDecodeError("More follows the value", text, end)
+    except UnicodeDecodeError:
+        raise InputError(NOT_UTF8) from None
+    except json.JSONDecodeError as error:
+        found = repr(text[error.pos : error.pos + 20]) if error.pos < len(text) else "the end"
+        problem = error.msg.removesuffix(" at")
+        raise InputError(f"is not valid JSON ({problem} at {found}); repair it") from None
+    except RecursionError:
+        raise InputError(f"is nested deeper than the limit of {MOST_DEPTH} levels; flatten it") from None
+    except ValueError:
+        raise InputError("holds an integer of thousands of digits; write it as a string") from None
+    return value
+
+
+def _parse_row(data: bytes) -> Example:
+    row = parse_json(data)
+    if type(row) is not dict:
+        raise InputError(
+            f'is {data[:30].decode(errors="replace")}, not a JSON object; write {{"name": value}}'
+        )
+    return row
+
+
+def _splitter(by_line: bool) -> Splitter:
+    return split_filled_lines if by_line else split_values
+
+
+class JsonRecords(Format):
+    """A part's layout says whether its rows are one a line."""
+
+    @cached_property
+    def _layouts(self) -> dict[File, Layout]:
+        return {}
+
+    def _layout(self, file: File) -> Layout:
+        if self.settings.format_for(file.name) == "jsonl":
+            return Layout(self.whole(file), True)
+        if file not in self._layouts:
+            self._layouts[file] = find_layout(self.whole(file), self.settings.records)
+        return self._layouts[file]
+
+    @cached_property
+    def _samples(self) -> dict[str, list[Any]]:
+        """For each field of any row, a value of each shape that it takes; None if a row lacks it."""
+        samples: dict[str, dict[Any, Any]] = {}
+        counts: Counter[str] = Counter()
+        total = 0
+        for file in self.files:
+            extent, by_line = self._layout(file)
+            for block in read_blocks(extent, _splitter(by_line)):
+                for row in _one_of_each_shape(block):
+                    total += 1
+                    counts.update(row.keys())
+                    for name, value in row.items():
+                        if len(shapes := samples.setdefault(name, {})) < _MOST_SHAPES or value is None:
+                            shapes.setdefault(_shape(value), value)
+                if len(samples) > MOST_COLUMNS:
+                    raise InputError(
+                        f"{file.name}: its rows have more than the limit of {MOST_COLUMNS:,} different "
+                        "fields; declare the features to keep"
+                    )
+        return {
+            name: [*shapes.values()] + [None] * (counts[name] < total) for name, shapes in samples.items()
+        }
+
+    def columns(self) -> list[str] | None:
+        return None if self.features else list(self._samples)
+
+    def hints(self) -> dict[str, Feature]:
+        return {} if self.features else {name: _feature(values) for name, values in self._samples.items()}
+
+    def cut(self, file: File, cut: Cut) -> Iterator[Part]:
+        whole, by_line = self._layout(file)
+        for extent, size in cut_extent(file, whole, _splitter(by_line), cut):
+            yield Part(extent, size, by_line)
+
+    def read(self, extent: Extent, layout: bool) -> Iterator[Rows]:
+        key = self.settings.key
+        for block in read_batches(extent, _splitter(layout)):
+            rows: list[Example] = []
+            faults = {}
+            for data in block.rows.to_bytes():
+                try:
+                    rows.append(_parse_row(data))
+                except InputError as error:
+                    faults[len(rows)] = str(error)
+                    rows.append({})
+            yield Rows.of_block(block, rows, faults, None if key is None else [row.get(key) for row in rows])
+
+
+def _one_of_each_shape(block: Block) -> Iterator[Example]:
+    """Parse only the first good row of each shape, so that a survey costs far less than a read."""
+    signs = np.empty(len(block), np.int64)
+    sign_shapes(*block.rows.spans, signs)
+    order = np.argsort(signs, kind="stable")
+    alike = np.split(order, np.flatnonzero(np.diff(signs[order])) + 1) if len(block) else []
+    for rows in sorted(alike, key=lambda rows: int(rows[0])):
+        for row in rows:
+            try:
+                yield _parse_row(block.data[block.split.starts[row] : block.split.stops[row]])
+                break
+            except InputError:
+                continue
+
+
+def _shape(value: Any, depth: int = 0) -> Any:
+    """Return all that the choice of a feature depends on."""
+    if type(value) is int:
+        return value < 0, abs(value) > 2**53, abs(value) >= 2**63, abs(value) >= 2**64
+    if type(value) is list and depth < 4:
+        return len(value) * bool(depth), frozenset(_shape(item, depth + 1) for item in value)
+    return type(value)
+
+
+def _feature(values: list[Any]) -> Feature:
+    feature = from_values(values)
+    if fits(feature, values):
+        return feature
+    kinds = {type(value) for value in values if value is not None}
+    if kinds <= {int, float} or kinds == {list}:  # No one dtype or shape holds them all exactly.
+        return dataclasses.replace(Json(), optional=feature.optional)
+    return feature

@@ -1,0 +1,122 @@
+"""Find JSON values in bytes, and sum up their shape, without parsing them.
+
+Only strings and brackets are followed. Whether a value is well formed is for the parser to say.
+"""
+
+from beam_shards.kernels.machine import Bytes, Ints, OutInts, helper, kernel
+
+_QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _MINUS, _ZERO, _NINE = b'"\\,: -09'
+_LIST, _LIST_END, _OBJECT, _OBJECT_END = b"[]{}"
+_NULL, _TRUE, _FALSE = b"ntf"
+
+
+@helper
+def _string_end(data: Bytes, at: int, stop: int) -> int:
+    """Return the position after the string that opens at `at`; beyond `stop` if it does not close."""
+    at += 1
+    while at < stop and data[at] != _QUOTE:
+        at += 2 if data[at] == _BACKSLASH else 1
+    return at + 1
+
+
+@helper
+def _is_gap(byte: int) -> bool:
+    return byte <= _SPACE or byte in (_COMMA, _COLON)
+
+
+@helper
+def _word_end(data: Bytes, at: int, stop: int) -> int:
+    at += 1
+    while at < stop and not (_is_gap(data[at]) or data[at] in (_LIST_END, _OBJECT_END)):
+        at += 1
+    return at
+
+
+@kernel
+def find_values(data: Bytes, last: bool, open_lists: bool, starts: OutInts, stops: OutInts) -> int:
+    """Find the values that lie side by side, and return their count. `starts[count]` is where the rest begins.
+
+    A closing bracket that nothing opened is a value of its own, as is, with `open_lists`, a `[`.
+    """
+    size, at, count = len(data), 0, 0
+    while True:
+        while at < size and _is_gap(data[at]):
+            at += 1
+        starts[count] = at
+        if at == size:
+            return count
+        byte, depth = data[at], 0
+        if byte == _QUOTE:
+            at = _string_end(data, at, size)
+        elif byte == _OBJECT or (byte == _LIST and not open_lists):
+            at, depth = at + 1, 1
+        elif byte in (_LIST, _LIST_END, _OBJECT_END):
+            at += 1
+        else:
+            at = _word_end(data, at, size)
+        while depth and at < size:
+            byte = data[at]
+            if byte == _QUOTE:
+                at = _string_end(data, at, size)
+                continue
+            # Square and curly brackets differ by one bit.
+            depth += int(byte | 32 == _OBJECT) - int(byte | 32 == _OBJECT_END)
+            at += 1
+        if at >= size and not last:
+            return count
+        at = min(at, size)
+        stops[count] = at
+        count += 1
+
+
+@helper
+def _word_kind(data: Bytes, start: int, stop: int) -> int:
+    if data[start] in (_NULL, _TRUE, _FALSE):
+        return 3 if data[start] == _NULL else 4
+    negative = int(data[start] == _MINUS)
+    for at in range(start + negative, stop):
+        if not _ZERO <= data[at] <= _NINE:
+            return 5
+    return 6 + negative
+
+
+@kernel
+def sign_shapes(data: Bytes, starts: Ints, stops: Ints, out: OutInts) -> None:
+    """Give objects equal numbers if they have the same fields, holding the same kinds at each depth.
+
+    The lengths of lists within a list count, and so do integers too long for a float to hold.
+    """
+    for row in range(len(starts)):
+        at, stop = starts[row], stops[row]
+        sign = kinds = depth = items = length = 0
+        is_name = True
+        while at < stop:
+            byte, end, kind = data[at], at + 1, -1
+            if byte == _QUOTE:
+                end, kind = min(_string_end(data, at, stop), stop), 0
+            elif byte | 32 == _OBJECT:
+                kind = 1 if byte == _LIST else 2
+            elif byte | 32 == _OBJECT_END:
+                depth -= 1
+                if depth == 2 and byte == _LIST_END:
+                    length = items + 1 if length in (0, items + 1) else -1
+            elif not _is_gap(byte):
+                end = _word_end(data, at, stop)
+                kind = _word_kind(data, at, end)
+            if depth == 1 and byte == _COLON:
+                is_name = False
+            elif (depth == 1 and byte == _COMMA) or (depth == 0 and byte == _OBJECT_END):
+                sign, kinds, length, is_name = (sign * 1000003 + kinds) * 1000003 + length, 0, 0, True
+                sign ^= sign >> 29
+            if (depth == 1 and is_name and kind == 0) or (kind >= 6 and depth <= 2 and 16 <= end - at < 19):
+                kinds |= 1 << 62
+            if (depth == 1 and is_name and kind == 0) or (kind >= 6 and end - at >= 19):
+                # All of a name counts; of a long integer, enough to tell which types can hold it.
+                for place in range(at, end if kind == 0 else at + 2):
+                    sign = sign * 1000003 + data[place] + end - at
+            if kind >= 0:
+                kinds |= 1 << (8 * min(max(depth, 0), 6) + kind)
+                items = 0 if depth == 2 else items + int(depth == 3)
+                depth += int(kind in (1, 2))
+            at = end
+        out[row] = sign

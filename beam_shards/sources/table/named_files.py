@@ -1,0 +1,79 @@
+"""Load the files that a table's columns name."""
+
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from beam_shards import storage
+from beam_shards.batch import Batch, Reject
+from beam_shards.errors import InputError, NotFoundError
+from beam_shards.features.base import to_list
+from beam_shards.sources.base import BATCH_BYTES
+
+_AT_ONCE = 16
+"""Enough files to hide a store's latency, and few enough to hold in memory whatever their size."""
+
+Content = bytes | InputError | None
+
+
+def load_files(batch: Batch, roots: Mapping[str, storage.PathLike]) -> Iterator[Batch]:
+    """Yield the batch in parts of bounded size, with each name replaced by that file's bytes."""
+    rejects = list(batch.rejects)
+    rows: list[int] = []
+    loaded: list[tuple[Content, ...]] = []
+    size = 0
+
+    def part() -> Batch:
+        chosen = batch.select(rows)
+        columns = {name: [row[place] for row in loaded] for place, name in enumerate(roots)}
+        return Batch(chosen.keys, {**chosen.columns, **columns}, rejects, chosen.place)
+
+    columns = [
+        _contents(to_list(batch.columns.get(name, [None] * len(batch))), storage.normalize(root))
+        for name, root in roots.items()
+    ]
+    for row, contents in enumerate(zip(*columns, strict=True)):
+        faults = [
+            f"{name!r} {c}" for name, c in zip(roots, contents, strict=True) if isinstance(c, InputError)
+        ]
+        if faults:
+            rejects.append(Reject(batch.key_texts[row], faults[0], batch.place(row) if batch.place else ""))
+            continue
+        rows.append(row)
+        loaded.append(contents)
+        size += sum(len(content) for content in contents if isinstance(content, bytes))
+        if size >= BATCH_BYTES:
+            yield part()
+            rows, loaded, rejects, size = [], [], [], 0
+    if rows or rejects:
+        yield part()
+
+
+def _contents(names: Sequence[Any], root: str) -> Iterator[Content]:
+    """Yield each file's bytes, None for no name, or the reason that it cannot be had."""
+    store = storage.at(root)
+    for first in range(0, len(names), _AT_ONCE):
+        some_names = names[first : first + _AT_ONCE]
+        paths = [_path(name, root) for name in some_names]
+        try:
+            found = iter(store.read_each([path for path in paths if isinstance(path, str)]))
+            yield from (next(found) if isinstance(path, str) else path for path in paths)
+        except NotFoundError:
+            for name, path in zip(some_names, paths, strict=True):
+                try:
+                    yield store.read(path) if isinstance(path, str) else path
+                except NotFoundError:
+                    yield InputError(f"names {name!r}, which is not in {root}; check the root in files=")
+
+
+def _path(name: Any, root: str) -> str | InputError | None:
+    if name is None or name == "":
+        return None
+    if not isinstance(name, str) or "\0" in name:
+        return InputError(f"is {repr(name)[:60]}, not a file's name; correct it, or take it out of files=")
+    below = posixpath.normpath(name.replace("\\", "/").removeprefix(storage.join(root, "")))
+    if below.startswith("/") or below.partition("/")[0] == ".." or storage.is_remote(name.removeprefix(root)):
+        return InputError(f"names {name!r}, which is outside {root}; in files= give a root that holds it")
+    if max(map(len, below.encode(errors="replace").split(b"/"))) > 255 and not storage.is_remote(root):
+        return InputError(f"is {name[:60]!r}..., too long for a file's name; take it out of files=")
+    return storage.join(root, below)

@@ -1,0 +1,85 @@
+"""What a user says about a table, and which format a file's name stands for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from beam_shards import storage
+from beam_shards.errors import UsageError, choices
+from beam_shards.sources.text_stream import check_encoding, plain_name
+
+FORMATS = ("parquet", "csv", "tsv", "json", "jsonl", "lst")
+
+_EXTENSIONS = {name: name for name in FORMATS} | {"pq": "parquet", "tab": "tsv", "ndjson": "jsonl"}
+
+
+def format_of(name: str) -> str | None:
+    _, dot, extension = plain_name(name).rpartition(".")
+    return _EXTENSIONS.get(extension.lower()) if dot else None
+
+
+def is_table(name: str) -> bool:
+    """Say whether a file's name is that of a table, compressed or not."""
+    return format_of(name) is not None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `Table`."""
+
+    pattern: storage.PathLike
+    key: str | None = None
+    files: Mapping[str, storage.PathLike] | None = None
+    _: KW_ONLY
+    columns: Sequence[str] | None = None
+    format: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    quoting: bool = True
+    names: Sequence[str] | None = None
+    skip_lines: int | None = None
+    decimal: str | None = None
+    missing: Sequence[str] = ()
+    records: str | None = None
+
+    def __post_init__(self) -> None:
+        storage.normalize(self.pattern)
+        check_encoding(self.encoding)
+        self._check("key", isinstance(self.key, str | None), "a column's name")
+        self._check("records", isinstance(self.records, str | None), "the name of a list in the JSON object")
+        self._check("files", isinstance(self.files, Mapping | None), "like {'image': 'data/images'}")
+        for root in (self.files or {}).values():
+            storage.normalize(root)
+        self._check("columns", self.columns is None or _are_names(self.columns), "a list of different names")
+        self._check("names", self.names is None or _are_names(self.names), "a list of different names")
+        self._check("missing", self.missing in ((), []) or _are_names(self.missing), "a list like ['NA']")
+        self._check("quoting", isinstance(self.quoting, bool), "True or False")
+        self._check("decimal", self.decimal in (None, ".", ","), "'.' or ','")
+        lines = self.skip_lines
+        self._check("skip_lines", lines is None or (type(lines) is int and lines >= 0), "a count of lines")
+        usable = self.delimiter in (None, *(chr(code) for code in range(128) if chr(code) not in '"\r\n'))
+        self._check("delimiter", usable, "one ASCII character, such as ';' or '\\t'")
+        if self.format is not None and self.format not in FORMATS:
+            raise UsageError(f"unknown table format {self.format!r}; {choices(self.format, FORMATS)}")
+        for name in self.files or ():
+            self._check("columns", self.keeps(name), f"a list that has {name!r}, as files= names it")
+
+    def _check(self, name: str, fine: bool, expected: str) -> None:
+        if not fine:
+            raise UsageError(f"a Table's {name}= must be {expected}, not {getattr(self, name)!r}")
+
+    def keeps(self, column: str) -> bool:
+        return self.columns is None or column in self.columns
+
+    def reads(self, column: str) -> bool:
+        return self.keeps(column) or column == self.key
+
+    def format_for(self, name: str) -> str | None:
+        return self.format or format_of(name)
+
+
+def _are_names(names: object) -> bool:
+    return (
+        isinstance(names, list | tuple)
+        and all(isinstance(name, str) for name in names)
+        and 0 < len(names) == len(set(names))
+    )

@@ -1,0 +1,151 @@
+"""The `Table` source: what all formats share."""
+
+import dataclasses
+import importlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from beam_shards.batch import KEY, Batch
+from beam_shards.errors import InputError, choices, some
+from beam_shards.features.base import Feature
+from beam_shards.sources.base import Catalog, Context, Piece, Source, piece_bytes
+from beam_shards.sources.lines import Cut, Extent
+from beam_shards.sources.rows import Rows, stamp_of
+from beam_shards.sources.table.base import Format
+from beam_shards.sources.table.named_files import load_files
+from beam_shards.sources.table.settings import FORMATS, Settings
+from beam_shards.storage import listing
+from beam_shards.storage.listing import File
+
+# Imported on first use, so that declaring a table loads neither Arrow nor Numba.
+_CSV, _JSON = "csv.Csv", "json.JsonRecords"
+_READERS = {"parquet": "parquet.Parquet", "csv": _CSV, "tsv": _CSV, "json": _JSON, "jsonl": _JSON}
+_READERS["lst"] = "lst.ImageList"
+
+
+@dataclass(frozen=True)
+class Table(Settings, Source):
+    """An example for each row of Parquet, CSV, TSV, JSON, JSON Lines or im2rec `.lst` files.
+
+    `pattern` is a file, a folder or a glob. A row's key is `<relative file>:<row>`, or the text of the
+    column `key`. `files={"column": root}` replaces a column of names by those files' bytes.
+
+    For any format: `columns` are the only ones to read, `format` overrides the files' extensions, and
+    `encoding` names that of text without a byte-order mark. For JSON, `records` names the list to read.
+
+    For CSV: `delimiter`; `quoting=False` if quotes are ordinary text; `names` for a file without a
+    header; `skip_lines` above the header; the `decimal` mark; `missing`, the words that mean no value.
+    """
+
+    @property
+    def unique_keys(self) -> bool:
+        return self.key is None
+
+    def open(self, context: Context) -> Catalog:
+        found = listing.find(self.pattern, output=context.output)
+        tables = [file for file in found.files if self.format_for(file.name)]
+        if not tables:
+            raise InputError(
+                f"{self.pattern}: found {some(file.name for file in found.files)}, but no table; "
+                f"give the files an extension or pass format=, one of {', '.join(FORMATS)}"
+            )
+        named = {
+            f"<{column}>/{file.name}": file
+            for column, root in (self.files or {}).items()
+            for file in listing.find(root, output=context.output).files
+        }
+        plan = _Plan(self, context, tables, named)
+        stamps = {file.name: file.stamp for file in tables} | {name: f.stamp for name, f in named.items()}
+        return Catalog(stamps, plan.pieces, plan.hints, found.ignored + len(found.files) - len(tables))
+
+    def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
+        for piece in pieces:
+            place, layout, columns = piece.data
+            extent = Extent(*place)
+            for rows in _format(self, _reader(self, extent.name), context).read(extent, layout):
+                batch = self._with_columns(rows, columns).batch(self.key)
+                yield from load_files(batch, self.files) if self.files else [batch]
+
+    def _with_columns(self, rows: Rows, columns: Sequence[str] | None) -> Rows:
+        """Give rows exactly these columns, so that one which few files or rows have is seen in all."""
+        data = rows.data
+        if columns is None:
+            return rows
+        if isinstance(data, list):
+            return dataclasses.replace(rows, data={name: [r.get(name) for r in data] for name in columns})
+        return dataclasses.replace(
+            rows, data={name: data[name] if name in data else [None] * rows.count for name in columns}
+        )
+
+
+def _reader(table: Table, name: str) -> str:
+    return _READERS[str(table.format_for(name))]
+
+
+def _format(table: Table, reader: str, context: Context, files: Sequence[File] = ()) -> Format:
+    module, name = reader.split(".")
+    kind: type[Format] = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    return kind(table, context.features, files)
+
+
+@dataclass
+class _Plan:
+    """A table's files, the files that they may name, and what has been learnt of them."""
+
+    table: Table
+    context: Context
+    files: list[File]
+    named: Mapping[str, File]
+
+    @cached_property
+    def _formats(self) -> dict[str, Format]:
+        groups: dict[str, list[File]] = {}
+        for file in self.files:
+            groups.setdefault(_reader(self.table, file.name), []).append(file)
+        return {reader: _format(self.table, reader, self.context, files) for reader, files in groups.items()}
+
+    @cached_property
+    def _columns(self) -> Sequence[str] | None:
+        table, lists = self.table, [format.columns() for format in self._formats.values()]
+        if None in lists:
+            return table.columns
+        known = list(dict.fromkeys(name for names in lists for name in names or ()))
+        wanted = {"key": [table.key], "files": table.files, "columns": table.columns}
+        for argument, names in wanted.items():
+            for name in names or ():
+                if known and name is not None and name not in known:
+                    raise InputError(
+                        f"{table.pattern}: {argument}= names the column {name!r}, "
+                        f"which the table lacks; {choices(name, known)}"
+                    )
+        if KEY in known and table.keeps(KEY) and table.key != KEY:
+            raise InputError(
+                f"{table.pattern}: no field may be called {KEY!r}; pass key={KEY!r}, or columns="
+            )
+        return [name for name in table.columns or known if name != KEY]
+
+    def hints(self) -> dict[str, Feature]:
+        formats = [(set(format.columns() or ()), format.hints()) for format in self._formats.values()]
+        hints = {}
+        for name in self._columns or ():
+            found = [own.get(name) for columns, own in formats if name in columns]
+            features = [feature for feature in found if feature]
+            optional = len(found) < len(formats) or any(feature.optional for feature in features)
+            features = [dataclasses.replace(feature, optional=optional) for feature in features]
+            if found and features == features[:1] * len(found) and name not in (self.table.files or ()):
+                hints[name] = features[0]
+        return hints
+
+    def pieces(self, scratch: str) -> Iterator[Piece]:
+        columns = self._columns
+        named_bytes = sum(file.size for file in self.named.values())
+        total = named_bytes + sum(format.total_bytes() for format in self._formats.values())
+        row_bytes = named_bytes * len(self.table.files or ()) // max(len(self.named), 1)
+        cut = Cut(piece_bytes(total), scratch, row_bytes)
+        options = dataclasses.replace(self.table, pattern="", files=dict.fromkeys(self.table.files or (), ""))
+        shared = stamp_of(repr(options), columns, [(name, file.stamp) for name, file in self.named.items()])
+        for file in self.files:
+            for extent, size, layout in self._formats[_reader(self.table, file.name)].cut(file, cut):
+                stamp = stamp_of(shared, file.stamp, extent._replace(path=""), size, layout)
+                yield Piece([list(extent), layout, columns], size, stamp)

@@ -1,0 +1,50 @@
+"""The lines of text files."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from beam_shards import storage
+from beam_shards.batch import Batch
+from beam_shards.features.text import Text
+from beam_shards.sources.base import Catalog, Context, Piece, Source, piece_bytes
+from beam_shards.sources.lines import Cut, Extent, cut_extent, read_batches, split_lines
+from beam_shards.sources.rows import Rows, arrow_texts, stamp_of
+from beam_shards.sources.text_stream import check_encoding, likely_bytes
+from beam_shards.storage import listing
+
+
+@dataclass(frozen=True)
+class TextLines(Source):
+    """An example with the field `text` for each line, blank ones too, without its line ending.
+
+    Files may be compressed with gzip or Zstandard. They are UTF-8 unless a byte-order mark or
+    `encoding` says otherwise. A line's key is `<relative file>:<row>`, with rows counted from 0.
+    """
+
+    pattern: storage.PathLike
+    encoding: str | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        storage.normalize(self.pattern)
+        check_encoding(self.encoding)
+
+    @property
+    def unique_keys(self) -> bool:
+        return True
+
+    def open(self, context: Context) -> Catalog:
+        found = listing.find(self.pattern, output=context.output)
+
+        def pieces(scratch: str) -> Iterator[Piece]:
+            cut = Cut(piece_bytes(sum(map(likely_bytes, found.files))), scratch)
+            for file in found.files:
+                whole = Extent(file.name, file.path, self.encoding)
+                for extent, size in cut_extent(file, whole, split_lines, cut):
+                    yield Piece(list(extent), size, stamp_of(file.stamp, size, extent._replace(path="")))
+
+        return Catalog(found.stamps, pieces, lambda: {"text": Text()}, found.ignored)
+
+    def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
+        for piece in pieces:
+            for block in read_batches(Extent(*piece.data), split_lines):
+                yield Rows.of_block(block, {"text": arrow_texts(block.rows)}, block.encoding_faults()).batch()

@@ -1,0 +1,115 @@
+"""The bytes of a text file as UTF-8 without a byte-order mark, however it is compressed or encoded."""
+
+import codecs
+import re
+from collections.abc import Generator, Iterator
+from typing import BinaryIO
+
+from beam_shards import storage
+from beam_shards.errors import InputError, UsageError
+from beam_shards.storage.listing import File
+
+CHUNK_BYTES = 1 << 20
+
+_EXPANSION = 4
+"""About how much text shrinks. Only planning uses it."""
+
+_COMPRESSED_NAME = re.compile(r"\.(?:gz|gzip|zst|zstd)\Z", re.I)
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_MARKS = {"\ufeff".encode(name): name for name in ("utf-8", "utf-32le", "utf-32be", "utf-16le", "utf-16be")}
+
+
+def check_encoding(encoding: str | None) -> None:
+    try:
+        "a".encode("utf-8" if encoding is None else encoding)
+    except (LookupError, TypeError):
+        raise UsageError(f"unknown encoding {encoding!r}; write e.g. 'cp1252' or 'utf-16le'") from None
+
+
+def plain_name(name: str) -> str:
+    """Return a file's name without the extension of its compression."""
+    return _COMPRESSED_NAME.sub("", name)
+
+
+def likely_bytes(file: File) -> int:
+    """Guess a file's size when expanded, without opening it."""
+    return file.size * (1 if plain_name(file.name) == file.name else _EXPANSION)
+
+
+def codec_of(head: bytes) -> str | None:
+    """Tell compression by content, since a store may expand a `.gz` file while serving it."""
+    return next((codec for magic, codec in _CODECS.items() if head.startswith(magic)), None)
+
+
+def is_seekable(file: File, encoding: str | None) -> bool:
+    """Say whether the file's text can be read from the middle."""
+    if plain_name(file.name) != file.name:
+        return False
+    head = storage.at(file.path).read(file.path, 0, 4)
+    return not codec_of(head) and _encoding_of(head, encoding)[0] == "utf-8"
+
+
+def read_chunks(
+    path: str, encoding: str | None, start: int = 0, stop: int | None = None, size: int = CHUNK_BYTES
+) -> Generator[bytes, None, None]:
+    """Yield a range of the text in chunks of about `size` bytes. Invalid UTF-8 passes through."""
+    with storage.at(path).open(path) as file:
+        head = file.read(4)
+        codec = codec_of(head)
+        file.seek(0)
+        chunks = expand(file, codec, path, max(size, 4))
+        if codec:
+            head = next(chunks, b"")
+        encoding, mark = _encoding_of(head, encoding)
+        at = start if not codec and encoding == "utf-8" else 0
+        if codec:
+            chunks = _after(head[mark:], chunks)
+        else:
+            file.seek(mark + at)
+        for chunk in chunks if encoding == "utf-8" else _transcode(chunks, encoding, path):
+            if wanted := chunk[max(start - at, 0) : None if stop is None else stop - at]:
+                yield wanted
+            at += len(chunk)
+            if stop is not None and at >= stop:
+                return
+        if stop is not None and at < stop:
+            raise InputError(f"{path} became shorter during the build; run it again")
+
+
+def expand(file: BinaryIO, codec: str | None, path: str, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+    """Yield the rest of an open file, expanded if there is a `codec`."""
+    try:
+        if codec:
+            import pyarrow as pa
+
+            file = pa.CompressedInputStream(file, codec)
+        while chunk := file.read(size):
+            yield chunk
+    except OSError as error:
+        raise InputError(f"{path} is damaged or cut short ({error}); copy or download it again") from None
+
+
+def _after(first: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
+    yield first
+    yield from rest
+
+
+def _encoding_of(head: bytes, given: str | None) -> tuple[str, int]:
+    """Return the encoding, and the length of the byte-order mark that names it."""
+    for mark, encoding in _MARKS.items():
+        if head.startswith(mark):
+            return encoding, len(mark)
+    return codecs.lookup(given or "utf-8").name.removesuffix("-sig"), 0
+
+
+def _transcode(chunks: Iterator[bytes], encoding: str, path: str) -> Iterator[bytes]:
+    # What cannot be decoded becomes invalid UTF-8, so that only its own line is rejected.
+    errors = "surrogatepass" if encoding.startswith("utf") else "surrogateescape"
+    decoder = codecs.getincrementaldecoder(encoding)(errors)
+    try:
+        for chunk in chunks:
+            yield decoder.decode(chunk).encode(errors="surrogatepass")
+        yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
+    except UnicodeError as error:
+        raise InputError(f"{path} is not {encoding} text ({error}); pass the right encoding=") from None
