@@ -7,7 +7,7 @@ one, so they agree on where each row is.
 import codecs
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -144,7 +144,7 @@ def split_filled_lines(data: bytes, last: bool) -> Split:
     return Split(starts[filled], stops[filled], used)
 
 
-def read_blocks(extent: Extent, splitter: Splitter, size: int = CHUNK_BYTES) -> Iterator[Block]:
+def read_blocks(extent: Extent, splitter: Splitter, size: int = CHUNK_BYTES) -> Generator[Block, None, None]:
     """Yield an extent's rows, about `size` bytes at a time. The blocks' data covers the whole extent."""
     name, path, encoding, offset, stop, line, row = extent
     chunks = read_chunks(path, encoding, offset, stop, size)

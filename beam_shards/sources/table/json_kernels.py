@@ -34,7 +34,7 @@ def _word_end(data: Bytes, at: int, stop: int) -> int:
 
 @kernel
 def find_values(data: Bytes, last: bool, open_lists: bool, starts: OutInts, stops: OutInts) -> int:
-    """Find the values that lie side by side, and return their count. `starts[count]` is where the rest begins.
+    """Find the values that lie side by side, and count them. `starts[count]` is where the rest begins.
 
     A closing bracket that nothing opened is a value of its own, as is, with `open_lists`, a `[`.
     """

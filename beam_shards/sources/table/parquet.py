@@ -113,7 +113,7 @@ class Parquet(Format):
     def cut(self, file: File, cut: Cut) -> Iterator[Part]:
         footer = self._footers[file]
         # Sharing a row group wastes work, so it is done only as far as memory or idle workers need.
-        share = min(UNIT_BYTES, max(cut.most_bytes, self._total_bytes // _MOST_SHARES))
+        share = min(UNIT_BYTES, max(cut.most_bytes, self._total_bytes // _MOST_SHARES + 1))
         row = 0
         for numbers in _runs(footer, cut):
             groups = [footer.groups[number] for number in numbers]

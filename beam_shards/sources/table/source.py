@@ -133,7 +133,7 @@ class _Plan:
             features = [feature for feature in found if feature]
             optional = len(found) < len(formats) or any(feature.optional for feature in features)
             features = [dataclasses.replace(feature, optional=optional) for feature in features]
-            if found and features == features[:1] * len(found) and name not in (self.table.files or ()):
+            if features and features == features[:1] * len(found) and name not in (self.table.files or ()):
                 hints[name] = features[0]
         return hints
 

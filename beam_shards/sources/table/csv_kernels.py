@@ -1,0 +1,144 @@
+"""Split CSV into cells, and tell how a cell spells a number.
+
+    row  = cell, then any number of (delimiter, cell), then LF, CRLF, CR or the end
+    cell = anything but a delimiter or a line break, or a quote, anything with quotes doubled, a quote
+
+Arrow's reader gives no line numbers, cannot tell where rows end without parsing them, and takes a
+quote that is never closed as the start of one long cell.
+"""
+
+from beam_shards.kernels.machine import Bytes, Ints, OutBytes, OutInts, OutTable, helper, kernel
+
+START, STOP, FIRST, WIDTH, REACH, BROKEN = range(6)
+"""What is noted of a row: its bytes, its first cell's number, its count of cells, that count without the
+empty ones at the end, and whether a quote is out of place."""
+
+EMPTY, WORD, NEGATIVE, POINT, COMMA, EXPONENT, PADDED, LONG, UNGROUPED, FILLED = (1 << n for n in range(10))
+"""What is noted of a cell. A `WORD` is anything that is not a plainly spelt number, such as 007 or +1.
+`PADDED` is 1.50, `LONG` has more digits than a float surely keeps, and `UNGROUPED` has a comma that
+cannot be one between thousands."""
+
+_QUOTE, _LF, _CR, _SPACE, _TAB, _MINUS, _PLUS, _POINT, _COMMA, _ZERO, _NINE, _E = b'"\n\r \t-+.,09e'
+
+
+@helper
+def _ends_cell(data: Bytes, at: int, delimiter: int) -> bool:
+    return at >= len(data) or data[at] == delimiter or data[at] == _LF or data[at] == _CR
+
+
+@helper
+def _after_spaces(data: Bytes, at: int, delimiter: int) -> int:
+    while at < len(data) and data[at] == _SPACE and delimiter != _SPACE:
+        at += 1
+    return at
+
+
+@helper
+def _after_line(data: Bytes, at: int) -> int:
+    """Return where the next line starts, given where this one's ending does."""
+    return min(at + 1 + int(at + 1 < len(data) and data[at] == _CR and data[at + 1] == _LF), len(data))
+
+
+@kernel
+def split_rows(
+    data: Bytes,
+    last: bool,
+    delimiter: int,
+    quoting: bool,
+    spaced: bool,
+    out: OutBytes,
+    offsets: OutInts,
+    rows: OutTable,
+) -> int:
+    """Copy the cells to `out`, note each row that is not blank, and return the count of those.
+
+    `rows[count, START]` is where the rest begins. With `spaced`, spaces before a cell are dropped.
+    """
+    size = len(data)
+    at = count = cells = filled = offsets[0] = 0
+    while True:
+        rows[count, START], first, reach, broken = at, cells, 0, False
+        if at >= size:
+            return count
+        while True:
+            if spaced:
+                at = _after_spaces(data, at, delimiter)
+            if quoting and at < size and data[at] == _QUOTE:
+                opened, at = at, at + 1
+                while at < size and (data[at] != _QUOTE or (at + 1 < size and data[at + 1] == _QUOTE)):
+                    out[filled] = data[at]
+                    filled += 1
+                    at += 2 if data[at] == _QUOTE else 1
+                closed = at < size
+                at = _after_spaces(data, at + 1, delimiter)
+                if at >= size and not last:
+                    return count
+                if not closed or not _ends_cell(data, at, delimiter):
+                    # Only this line is given up, so that one stray quote does not swallow good rows.
+                    at, filled, broken = opened, offsets[cells], True
+                    while not _ends_cell(data, at, _LF):
+                        at += 1
+            else:
+                while not _ends_cell(data, at, delimiter):
+                    out[filled] = data[at]
+                    filled += 1
+                    at += 1
+            cells += 1
+            offsets[cells] = filled
+            for place in range(offsets[cells - 1], filled):
+                if out[place] != _SPACE and out[place] != _TAB:
+                    reach = cells - first
+                    break
+            if at >= size or data[at] != delimiter:
+                break
+            at += 1
+        if at >= size and not last:
+            return count
+        if reach or broken:
+            rows[count, STOP], rows[count, FIRST], rows[count, WIDTH] = at, first, cells - first
+            rows[count, REACH], rows[count, BROKEN] = reach, broken
+            count += 1
+        at = _after_line(data, at)
+
+
+@helper
+def _after_digits(data: Bytes, at: int, stop: int) -> int:
+    while at < stop and _ZERO <= data[at] <= _NINE:
+        at += 1
+    return at
+
+
+@kernel
+def spell(data: Bytes, starts: Ints, stops: Ints, notes: OutInts, decimals: OutInts) -> None:
+    """Note how each cell is spelt, and its count of digits after the decimal mark, or else 0."""
+    for cell in range(len(starts)):
+        at, stop, decimals[cell] = starts[cell], stops[cell], 0
+        while at < stop and data[at] == _SPACE:
+            at += 1
+        while at < stop and data[stop - 1] == _SPACE:
+            stop -= 1
+        if at == stop:
+            notes[cell] = EMPTY
+            continue
+        note = NEGATIVE if data[at] == _MINUS else 0
+        first = at + int(note == NEGATIVE)
+        at = _after_digits(data, first, stop)
+        whole, places = at - first, 0
+        zero = whole > 0 and data[first] == _ZERO
+        if whole == 0 or (zero and (whole > 1 or (note == NEGATIVE and at == stop))):
+            note |= WORD
+        if at < stop and (data[at] == _POINT or data[at] == _COMMA):
+            note |= POINT if data[at] == _POINT else COMMA
+            places = _after_digits(data, at + 1, stop) - at - 1
+            at += 1 + places
+            note |= WORD if places == 0 else PADDED if places > 1 and data[at - 1] == _ZERO else 0
+            note |= UNGROUPED if note & COMMA and (places != 3 or whole > 3 or zero) else 0
+        if at + 1 < stop and data[at] | 32 == _E:
+            signed = data[at + 1] == _MINUS or data[at + 1] == _PLUS
+            power = at + 1 + int(signed)
+            at = _after_digits(data, power, stop)
+            # With neither a sign nor a point, 12e3 is more likely a hexadecimal name.
+            note |= WORD if at == power or not (signed or places) else EXPONENT
+            note |= LONG if at - power > 2 else 0
+        notes[cell] = FILLED | (WORD if at < stop else note) | (LONG if whole + places > 15 else 0)
+        decimals[cell] = places

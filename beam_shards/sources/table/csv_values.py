@@ -1,0 +1,195 @@
+"""Decide what a CSV column holds, and turn its text into values."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from beam_shards.errors import InputError
+from beam_shards.features.base import Feature, Values, to_list
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.numbers import to_numbers
+from beam_shards.features.structured import Json
+from beam_shards.features.tensor import Tensor
+from beam_shards.features.time import Date, Timestamp
+from beam_shards.ragged import Ints, Ragged
+from beam_shards.sources.rows import arrow_texts
+from beam_shards.sources.table import csv_kernels
+from beam_shards.sources.table.csv_kernels import (
+    COMMA,
+    EMPTY,
+    EXPONENT,
+    FILLED,
+    NEGATIVE,
+    PADDED,
+    POINT,
+    WORD,
+)
+from beam_shards.sources.table.json import parse_json
+
+TEXT = "string"
+
+_FRACTION = POINT | COMMA | EXPONENT
+
+
+def spell(cells: Ragged) -> tuple[Ints, Ints]:
+    """Return the notes of `csv_kernels.spell` on each cell, and its count of decimals."""
+    notes, decimals = np.empty((2, len(cells)), np.int64)
+    csv_kernels.spell(*cells.spans, notes, decimals)
+    return notes, decimals
+
+
+@dataclass
+class Spelling:
+    """How the cells of a column are spelt, so far. `comma` is the place and text of the first with one."""
+
+    notes: int = 0
+    fewest_decimals: float = math.inf
+    most_decimals: int = 0
+    dtypes: tuple[str, ...] = ("int64", "uint64", "float64")
+    has_missing: bool = False
+    comma: tuple[str, str] | None = None
+    outside_semicolons: bool = False
+
+    def add(self, cells: Ragged, notes: Ints, decimals: Ints) -> None:
+        self.notes |= int(np.bitwise_or.reduce(notes))
+        if self.notes & WORD:
+            return
+        if len(places := decimals[decimals > 0]):
+            self.fewest_decimals = min(self.fewest_decimals, int(places.min()))
+            self.most_decimals = max(self.most_decimals, int(places.max()))
+        if self.notes & _FRACTION:
+            self.dtypes = tuple(dtype for dtype in self.dtypes if dtype == "float64")
+        if self.notes & csv_kernels.LONG and len(long := cells[notes & csv_kernels.LONG > 0]):
+            texts = _numerals(long, comma=True)
+            self.dtypes = tuple(dtype for dtype in self.dtypes if _holds(dtype, texts))
+
+    @property
+    def dtype(self) -> str:
+        """The type that loses nothing. 1.10 beside 1.1 is text, and 1.10 beside 1.25 a number."""
+        uneven = self.notes & PADDED and self.fewest_decimals != self.most_decimals
+        both_marks = self.notes & POINT and self.notes & COMMA
+        if self.notes & WORD or not self.notes & FILLED or uneven or both_marks:
+            return TEXT
+        usable = [dtype for dtype in self.dtypes if not (dtype == "uint64" and self.notes & NEGATIVE)]
+        return TEXT if not usable or (usable[0] == "float64" and not self.notes & _FRACTION) else usable[0]
+
+
+def _holds(dtype: str, texts: Any) -> bool:
+    """Say whether these numbers come back with every digit."""
+    try:
+        numbers = texts.cast(dtype)
+    except pa.ArrowInvalid:
+        return False
+    if dtype != "float64":
+        return True
+    import pyarrow.compute as pc
+
+    other = pc.not_equal(numbers.cast(texts.type), texts)
+    for text in texts.filter(other).to_pylist():
+        number, exact = float(text), Decimal(text)
+        digits = len(exact.as_tuple().digits)
+        if Decimal(repr(number)) != exact and Decimal(f"{number:.{digits - 1}e}") != exact:
+            return False
+    return True
+
+
+def _numerals(cells: Ragged, comma: bool) -> Any:
+    """Return cells as Arrow strings with no spaces around them, and with points for decimal commas."""
+    flat = cells.packed()
+    if comma:
+        flat.values = np.where(flat.values == ord(","), np.uint8(ord(".")), flat.values)
+    texts = arrow_texts(flat)
+    if (flat.values == ord(" ")).any():
+        import pyarrow.compute as pc
+
+        return pc.ascii_trim_whitespace(texts)
+    return texts
+
+
+def needs_survey(feature: Feature | None) -> bool:
+    """Say whether only a look at the whole column can tell how to read it."""
+    return feature is None or (isinstance(feature, ClassLabel) and feature.names is None and not feature.many)
+
+
+def surveyed_dtype(feature: Feature | None, spelling: Spelling) -> str:
+    are_ids = spelling.dtype == "int64" and not spelling.notes & NEGATIVE
+    return spelling.dtype if feature is None or are_ids else TEXT
+
+
+def convert(cells: Ragged, feature: Feature | None, comma: bool, faults: dict[int, str], name: str) -> Values:
+    """Return a column as its feature wants it.
+
+    A cell that spells no such value stays text, for a transform to mend or the feature to refuse.
+    """
+    if not isinstance(feature, Tensor | Timestamp | ClassLabel | Json) or _is_text(feature):
+        return arrow_texts(cells)
+    cells = cells.where(cells.present & (spell(cells)[0] != EMPTY))
+    if isinstance(feature, Json):
+        return _each_json(cells, lambda row, error: faults.setdefault(row, f"{name!r} {error}"))
+    if isinstance(feature, ClassLabel):
+        return _each_json(cells) if feature.many else _labels(arrow_texts(cells), feature)
+    if isinstance(feature, Timestamp):
+        kind = pa.date32() if isinstance(feature, Date) else pa.timestamp(feature.unit, feature.zone)
+        return _cast(_numerals(cells, False), lambda texts: texts.cast(kind), cells)
+    if feature.shape:
+        return _each_json(cells)
+    return _cast(_numerals(cells, comma), lambda texts: _to_dtype(texts, feature.dtype), cells)
+
+
+def _is_text(feature: Feature) -> bool:
+    return isinstance(feature, Tensor) and not feature.shape and feature.dtype in ("string", "bytes")
+
+
+def _to_dtype(texts: Any, dtype: str) -> Any:
+    """Parse to the widest type of its kind. The feature narrows it, and knows what may be lost."""
+    import pyarrow.compute as pc
+
+    if dtype.startswith("float"):
+        numbers = texts.cast("float64")
+        infinite = np.isinf(to_numbers(numbers.drop_null(), np.dtype(np.float64)))
+        if (
+            infinite.any()
+            and pc.any(pc.match_substring_regex(texts.filter(pc.is_inf(numbers)), "[0-9]")).as_py()
+        ):
+            raise pa.ArrowInvalid("too large for a float")
+        return numbers
+    wide = dtype if dtype in ("bool", "uint64") else "int64"
+    try:
+        return texts.cast(wide)
+    except pa.ArrowInvalid:  # pandas writes 3.0 for 3 in a column with gaps.
+        return pc.replace_substring_regex(texts, r"^\+?(-?[0-9]+)(?:\.0*)?$", r"\1").cast(wide)
+
+
+def _cast(texts: Any, parse: Callable[[Any], Any], cells: Ragged) -> Values:
+    """Parse a whole column at once, and halve it to find the cells that must stay text."""
+    try:
+        return parse(texts)
+    except pa.ArrowInvalid:
+        if len(texts) == 1:
+            return cells.to_texts()
+    halves = slice(len(texts) // 2), slice(len(texts) // 2, None)
+    return [value for half in halves for value in to_list(_cast(texts[half], parse, cells[half]))]
+
+
+def _each_json(cells: Ragged, refuse: Callable[[int, InputError], object] | None = None) -> list[Any]:
+    values: list[Any] = []
+    for data, present in zip(cells.to_bytes(), cells.present.tolist(), strict=True):
+        try:
+            values.append(parse_json(data) if present else None)
+        except InputError as error:
+            if refuse:
+                refuse(len(values), error)
+            values.append(data.decode())
+    return values
+
+
+def _labels(texts: Any, feature: ClassLabel) -> Values:
+    """Take digits as an id, unless the label has a class of that name or numbers are its names."""
+    if feature.names is None or any(name.isdecimal() for name in feature.names):
+        return texts
+    return [int(text) if text and text.isdecimal() and len(text) < 19 else text for text in texts.to_pylist()]

@@ -1,0 +1,95 @@
+"""The image lists of MXNet's im2rec: an id, one or more labels and a path on each line, between tabs."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from beam_shards.features.base import Feature
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.tensor import Scalar, Tensor
+from beam_shards.sources.lines import (
+    Block,
+    Cut,
+    Extent,
+    cut_extent,
+    read_batches,
+    read_blocks,
+    split_filled_lines,
+)
+from beam_shards.sources.rows import Rows
+from beam_shards.sources.table.base import Format, Part
+from beam_shards.storage.listing import File
+
+_MALFORMED = "is not an im2rec line; write an id, one or more numbers and a path, with tabs between them"
+
+
+class _Line(NamedTuple):
+    id: str
+    labels: list[int | float]
+    path: str
+
+
+class ImageList(Format):
+    """A part's layout says whether labels are lists, and whether they are floats."""
+
+    def columns(self) -> list[str]:
+        return ["label", "path"] + ["id"] * (
+            self.settings.key == "id" or "id" in (self.settings.columns or ())
+        )
+
+    @cached_property
+    def _label(self) -> Feature:
+        if isinstance(declared := self.features.get("label"), Tensor | ClassLabel):
+            return declared
+        counts: set[int] = set()
+        whole = True
+        for file in self.files:
+            for block in read_blocks(self.whole(file), split_filled_lines):
+                labels = {tuple(line.labels) for line in _lines(block) if line}
+                counts.update(map(len, labels))
+                whole = whole and all(type(number) is int for label in labels for number in label)
+        dtype = "int64" if whole else "float64"
+        return Scalar(dtype) if counts <= {1} else Tensor(dtype, [min(counts) if len(counts) == 1 else None])
+
+    def hints(self) -> dict[str, Feature]:
+        return {"label": self._label}
+
+    def cut(self, file: File, cut: Cut) -> Iterator[Part]:
+        stored = self._label.ids if isinstance(self._label, ClassLabel) else self._label
+        assert isinstance(stored, Tensor)
+        for extent, size in cut_extent(file, self.whole(file), split_filled_lines, cut):
+            yield Part(extent, size, [bool(stored.shape), stored.dtype.startswith("float")])
+
+    def read(self, extent: Extent, layout: Any) -> Iterator[Rows]:
+        many, floats = layout
+        for block in read_batches(extent, split_filled_lines):
+            parsed = list(_lines(block))
+            faults = {
+                row: _MALFORMED for row, line in enumerate(parsed) if not line
+            } | block.encoding_faults()
+            lines = [line or _Line("", [], "") for line in parsed]
+            labels = [list(map(float, line.labels)) if floats else line.labels for line in lines]
+            columns: dict[str, list[Any]] = {
+                "label": [label if many or len(label) != 1 else label[0] for label in labels],
+                "path": [line.path for line in lines],
+                "id": [line.id for line in lines],
+            }
+            yield Rows.of_block(block, columns, faults, columns.get(self.settings.key or ""))
+
+
+def _lines(block: Block) -> Iterator[_Line | None]:
+    """Yield each line's parts, or None if it is malformed."""
+    for data in block.rows.to_bytes():
+        line = None
+        with contextlib.suppress(ValueError):
+            id, first, *others, path = data.decode().strip().split("\t")
+            if id.strip().isdecimal():
+                line = _Line(id.strip(), list(map(_number, [first, *others])), path.strip())
+        yield line
+
+
+def _number(text: str) -> int | float:
+    """Read a label. im2rec writes class 3 as 3.000000."""
+    whole, _, fraction = text.partition(".")
+    return int(whole) if whole.removeprefix("-").isdecimal() and not fraction.strip("0") else float(text)
