@@ -283,6 +283,9 @@ class TestJson:
         assert read({"a.json": '{"a": [{"n": 1}], "b": [{"n": 2}]}'}, records="b").rows == [{"n": 2}]
         assert read({"a.json": '{\n"n": 1,\n"l": [2]\n}'}).rows == [{"n": 1, "l": [2]}]
 
+    def test_object_as_one_row(self, read):
+        assert read({"a.json": '{\n"n": 1,\n"l": [{}]\n}'}, records=False).rows == [{"n": 1, "l": [{}]}]
+
     def test_squad(self, samples):
         path = samples / "squad" / "xquad.zh.json"
         table = Table(path)
@@ -357,6 +360,7 @@ class TestCsv:
         ("content", "message", "fix", "first"),
         [
             ("Title\na,b\n1,x\n2,y\n", "skip_lines=1", {"skip_lines": 1}, {"a": 1, "b": "x"}),
+            ("Group,,Sums\na,b,c\n1,2,3\n", "no name", {"skip_lines": 1}, {"a": 1, "b": 2, "c": 3}),
             ("x,1\ny,2\n", "names=", {"names": ["a", "b"]}, {"a": "x", "b": 1}),
             ("a,a\n1,2\n", "'a' twice", {"names": ["a", "b"], "skip_lines": 1}, {"a": 1, "b": 2}),
             ("a;b\nx;1,234\n", "line 2: 'b' holds '1,234'", {"decimal": ","}, {"a": "x", "b": 1.234}),

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import NamedTuple
 
 import numpy as np
@@ -194,4 +195,12 @@ def _header_names(block: Block, header: int, settings: Settings) -> list[str]:
             f"{place}: the first row holds the number {number}, so it may not be a header; "
             f"pass names=[...] if the file has none, or skip_lines={line - 1} if this is one"
         )
+    if settings.skip_lines is None and header + 1 < len(block):
+        # Only an index goes unnamed as a rule, and it comes first.
+        below = zip(names, cells.row(header + 1), strict=False)
+        if any(cell.strip() and not name for name, cell in dropwhile(lambda pair: not pair[0], below)):
+            raise InputError(
+                f"{place}: some columns have no name, so this may be a row above the header; pass "
+                f"skip_lines={line} if it is, or skip_lines={line - 1} if it is the header"
+            )
     return names

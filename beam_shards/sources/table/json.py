@@ -78,6 +78,8 @@ def parse_json(data: bytes) -> Any:
 
 
 def _parse_row(data: bytes) -> Example:
+    if data.startswith(b"["):
+        raise InputError("is a list, not a JSON object; if the whole file is one list, pass format='json'")
     row = parse_json(data)
     if type(row) is not dict:
         raise InputError(

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -39,8 +39,8 @@ def split_values(data: bytes, last: bool, open_lists: bool = False) -> Split:
     return Split(starts[:count], stops[:count], int(starts[count]))
 
 
-def find_layout(whole: Extent, records: str | None) -> Layout:
-    """Look through a `.json` file. `records` names the list to read, if it is inside an object."""
+def find_layout(whole: Extent, records: str | Literal[False] | None) -> Layout:
+    """Look through a `.json` file. `records` names the list to read in an object; False, the object."""
     with contextlib.closing(read_chunks(whole.path, whole.encoding, size=_HEAD_BYTES)) as chunks:
         head = next(chunks, b"")
     text = head.lstrip()
@@ -55,8 +55,10 @@ def find_layout(whole: Extent, records: str | None) -> Layout:
         )
     first_line = text.splitlines()[0].rstrip()
     several = Layout(whole, not first_line.endswith((b"{", b"[", b",")))
-    if records is None and _NEXT_OBJECT.search(text):
+    if not records and _NEXT_OBJECT.search(text):
         return several
+    if records is False:
+        return Layout(whole, False)
     inside = len(head) - len(text) + 1
     tokens = _tokens(whole._replace(start=inside, line=1 + len(line_ends(head[:inside]))))
     lists, has_scalar = _members(whole, tokens)
@@ -76,7 +78,7 @@ def find_layout(whole: Extent, records: str | None) -> Layout:
     if not filled and not has_scalar:
         raise InputError(
             f"{whole.name} is one object with no list of objects in it; save one object for each row "
-            "(in pandas, orient='records'), or pass format='jsonl' if it is a single row"
+            "(in pandas, orient='records'), or pass records=False if it is a single row"
         )
     return Layout(lists[filled[0]][0] if filled else whole, False)
 

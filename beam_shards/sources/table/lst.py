@@ -1,8 +1,7 @@
 """The image lists of MXNet's im2rec: an id, one or more labels and a path on each line, between tabs."""
 
-import contextlib
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from beam_shards.features.base import Feature
@@ -81,14 +80,16 @@ class ImageList(Format):
 def _lines(block: Block) -> Iterator[_Line | None]:
     """Yield each line's parts, or None if it is malformed."""
     for data in block.rows.to_bytes():
-        line = None
-        with contextlib.suppress(ValueError):
+        try:
             id, first, *others, path = data.decode().strip().split("\t")
-            if id.strip().isdecimal():
-                line = _Line(id.strip(), list(map(_number, [first, *others])), path.strip())
-        yield line
+            labels = [_number(first), *map(_number, others)]
+        except ValueError:
+            yield None
+        else:
+            yield _Line(id, labels, path.strip()) if id.isdecimal() else None
 
 
+@lru_cache(1 << 15)
 def _number(text: str) -> int | float:
     """Read a label. im2rec writes class 3 as 3.000000."""
     whole, _, fraction = text.partition(".")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
 from beam_shards import storage
 from beam_shards.errors import UsageError, choices
@@ -39,13 +40,17 @@ class Settings:
     skip_lines: int | None = None
     decimal: str | None = None
     missing: Sequence[str] = ()
-    records: str | None = None
+    records: str | Literal[False] | None = None
 
     def __post_init__(self) -> None:
         storage.normalize(self.pattern)
         check_encoding(self.encoding)
         self._check("key", isinstance(self.key, str | None), "a column's name")
-        self._check("records", isinstance(self.records, str | None), "the name of a list in the JSON object")
+        self._check(
+            "records",
+            self.records is False or isinstance(self.records, str | None),
+            "a list's name, or False",
+        )
         self._check("files", isinstance(self.files, Mapping | None), "like {'image': 'data/images'}")
         for root in (self.files or {}).values():
             storage.normalize(root)

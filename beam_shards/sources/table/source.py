@@ -32,7 +32,9 @@ class Table(Settings, Source):
     column `key`. `files={"column": root}` replaces a column of names by those files' bytes.
 
     For any format: `columns` are the only ones to read, `format` overrides the files' extensions, and
-    `encoding` names that of text without a byte-order mark. For JSON, `records` names the list to read.
+    `encoding` names that of text without a byte-order mark.
+
+    For JSON: `records` names the list to read in a file's object, or is False if that object is one row.
 
     For CSV: `delimiter`; `quoting=False` if quotes are ordinary text; `names` for a file without a
     header; `skip_lines` above the header; the `decimal` mark; `missing`, the words that mean no value.
