@@ -1,17 +1,28 @@
 """Examples on their way from a source to the features, and the account kept of them."""
 
+import copy
+import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import PIL.Image
 
+from beam_shards.errors import NotFoundError, SchemaError, StorageError, UsageError, users_traceback
 from beam_shards.features.base import Values, select, to_list
+from beam_shards.features.structured import MOST_DEPTH
 from beam_shards.ragged import Ragged
 
 KEY = "__key__"
+
+BATCH_BYTES = 2 << 20
+"""About what a batch should hold in memory: it stays in the processor's cache on its way to a sink."""
+
+BATCH_ROWS = 8192
+_GATHERED_ROWS = BATCH_ROWS // 4  # Python's objects are several times their content.
 
 Example = dict[str, Any]
 
@@ -28,6 +39,16 @@ class Reject(NamedTuple):
         return f"example {self.key!r}{f' ({self.place})' if self.place else ''}: {self.reason}"
 
 
+def reject_for(key: str, error: Exception, doer: str) -> Reject:
+    """Describe an exception as a reject, or raise it again if no example can be its cause."""
+    faulty_storage = isinstance(error, StorageError) and not isinstance(error, NotFoundError)
+    if faulty_storage or isinstance(error, UsageError | MemoryError):
+        raise error
+    if isinstance(error, SchemaError):
+        return Reject(key, f"{doer}: {error}")
+    return Reject(key, f"{doer} raised {type(error).__name__}: {error}", traceback=users_traceback(error))
+
+
 @dataclass
 class Tally:
     """What became of some examples. In the end, read + made = written + filtered + rejected."""
@@ -36,6 +57,7 @@ class Tally:
     made: int = 0
     filtered: Counter[str] = field(default_factory=Counter)
     rejects: list[Reject] = field(default_factory=list)
+    left_out: set[str] = field(default_factory=set)
 
 
 class Batch:
@@ -56,11 +78,6 @@ class Batch:
         self._data = data
         self.rejects = rejects
         self.place = place
-
-    @classmethod
-    def of_examples(cls, examples: list[Example]) -> "Batch":
-        """Make a batch of examples that hold their keys."""
-        return cls([example[KEY] for example in examples], examples)
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -88,9 +105,7 @@ class Batch:
         """Return a new plain dict for each example, with its key."""
         if isinstance(self._data, list):
             return [{**row, KEY: key} for row, key in zip(self._data, self.key_texts, strict=True)]
-        return to_examples(
-            {**{name: to_list(values) for name, values in self._data.items()}, KEY: self.key_texts}
-        )
+        return to_examples({**{name: to_list(values) for name, values in self._data.items()}, KEY: self.key_texts})
 
     def select(self, rows: Sequence[int] | np.ndarray[Any, Any]) -> "Batch":
         """Return the examples at these positions, without the batch's rejects."""
@@ -103,6 +118,56 @@ class Batch:
             else {name: select(values, chosen) for name, values in self._data.items()},
             place=place and (lambda row: place(int(chosen[row]))),
         )
+
+
+def gather(examples: Iterable[tuple[str, Example]], most_rows: int = _GATHERED_ROWS) -> Iterator[Batch]:
+    """Put keyed examples into batches of bounded size. A smaller `most_rows` holds for the first few only.
+
+    Dicts, lists and arrays are copied, since user code often fills the same one again for the next.
+    """
+    keys: list[str] = []
+    rows: list[Example] = []
+    size = 0
+    for key, example in examples:
+        row = dict(example)
+        for name, value in row.items():
+            kind = type(value)
+            if kind is int or kind is float:
+                continue
+            if kind is str or kind is bytes:
+                size += len(value)
+            elif kind is list and (not value or type(value[0]) is int or type(value[-1]) is float):
+                row[name] = value.copy()
+                size += 8 * len(value)
+            else:
+                row[name], weight = _snapshot(value, 0)
+                size += weight
+        keys.append(key)
+        rows.append(row)
+        if size >= BATCH_BYTES or len(rows) >= most_rows:
+            yield Batch(keys, rows)
+            keys, rows, size, most_rows = [], [], 0, min(8 * most_rows, _GATHERED_ROWS)
+    if rows:
+        yield Batch(keys, rows)
+
+
+def _snapshot(value: Any, depth: int) -> tuple[Any, int]:
+    """Return a value that later changes to this one do not reach, and about how many bytes it stands for."""
+    if isinstance(value, str | bytes):
+        return value, len(value)
+    if isinstance(value, np.ndarray | bytearray):
+        return value.copy(), getattr(value, "nbytes", len(value))
+    if isinstance(value, os.PathLike):  # It is read only later.
+        return value, BATCH_BYTES // 16
+    if isinstance(value, PIL.Image.Image):
+        return value.copy(), 4 * value.width * value.height
+    if type(value) not in (list, tuple, dict) or depth > MOST_DEPTH:
+        return value, getattr(value, "nbytes", 8)
+    items = value.values() if type(value) is dict else value
+    if set(map(type, items)) <= {int, float}:
+        return copy.copy(value), 8 * len(value)
+    copies, sizes = zip(*(_snapshot(item, depth + 1) for item in items), strict=True)
+    return type(value)(zip(value, copies, strict=True) if type(value) is dict else copies), sum(sizes)
 
 
 def to_examples(columns: Mapping[str, Sequence[Any]]) -> list[Example]:

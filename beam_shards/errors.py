@@ -2,8 +2,11 @@
 
 import difflib
 import importlib
+import traceback
 from collections.abc import Iterable
 from typing import Any
+
+_PLUMBING = ("beam_shards.", "click.", "importlib.", "_frozen_importlib")
 
 
 class Error(Exception):
@@ -74,6 +77,14 @@ def some(names: Iterable[str], most: int = 5) -> str:
     return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
 
 
+def users_traceback(error: BaseException) -> str:
+    """Return an exception's traceback from where it left our code and its plumbing; "" if it never did."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_PLUMBING):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)) if frames else ""
+
+
 def import_extra(module: str, extra: str) -> Any:
     """Import an optional dependency, or say how to install it."""
     try:
@@ -82,6 +93,5 @@ def import_extra(module: str, extra: str) -> Any:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
         raise MissingExtraError(
-            f"this needs {module}, which is not installed; "
-            f"in the beam_shards checkout run: pip install '.[{extra}]'"
+            f"this needs {module}, which is not installed; in the beam_shards checkout run: pip install '.[{extra}]'"
         ) from None

@@ -1,6 +1,8 @@
 """The column that everything between a source and a sink moves in."""
 
+import functools
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -109,6 +111,14 @@ class Ragged:
         return self.stops - self.starts
 
     @property
+    def sizes(self) -> Ints:
+        """The bytes in each row."""
+        if not isinstance(self.values, Ragged):
+            return self.lengths * int(self.values.itemsize)
+        ends = offsets_of(self.values.sizes)
+        return ends[self.stops] - ends[self.starts]
+
+    @property
     def spans(self) -> tuple[Array, Ints, Ints]:
         """The three arguments by which a kernel takes a column."""
         return self.values, self.starts, self.stops
@@ -174,8 +184,8 @@ class Ragged:
         data, offsets = self.flat().tobytes(), offsets_of(self.lengths).tolist()
         if data.isascii():  # One decoding for all rows, as characters and bytes then count alike.
             text = data.decode()
-            return [text[a:b] for a, b in zip(offsets, offsets[1:], strict=False)]
-        return [data[a:b].decode() for a, b in zip(offsets, offsets[1:], strict=False)]
+            return [text[a:b] for a, b in pairwise(offsets)]
+        return [data[a:b].decode() for a, b in pairwise(offsets)]
 
     def to_integers(self) -> Ints:
         """Read rows that `of_decimals` spelt."""
@@ -189,8 +199,14 @@ class Ragged:
         kernels.spans.hashes(*self.spans, (seed + 2**63) % 2**64 - 2**63, out)
         return out.view(np.uint64)
 
-    def look_up(self, names: "Ragged") -> Ints:
-        """Return the position of each row of bytes among a few `names`, or -1."""
-        out = np.empty(len(self), np.int64)
-        kernels.spans.look_up(*self.spans, names.flat(), offsets_of(names.lengths), out)
+    def locate(self, names: Sequence[str], groups: Ints, group_count: int) -> Ints:
+        """Return, for each name and group, the last row of that group that spells the name, or -1."""
+        out = np.full((len(names), group_count), -1)
+        kernels.spans.locate(*self.spans, groups, *_packed_names(tuple(names)), out)
         return out
+
+
+@functools.lru_cache(64)
+def _packed_names(names: tuple[str, ...]) -> tuple[Array, Ints]:
+    packed = Ragged.of_texts(names)
+    return packed.values, offsets_of(packed.lengths)

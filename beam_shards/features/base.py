@@ -149,9 +149,7 @@ class Feature(ABC):
         """Return the call that declares this feature, without the settings left at their defaults."""
         fields = sorted((f for f in dataclasses.fields(self) if f.init and f.repr), key=lambda f: f.kw_only)
         given = [(f, getattr(self, f.name)) for f in fields if getattr(self, f.name) != f.default]
-        shown = (
-            repr(value) if f.default is dataclasses.MISSING else f"{f.name}={value!r}" for f, value in given
-        )
+        shown = (repr(value) if f.default is dataclasses.MISSING else f"{f.name}={value!r}" for f, value in given)
         return f"{self.type_name}({', '.join(shown)})"
 
 

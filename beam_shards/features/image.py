@@ -48,7 +48,7 @@ class Image(Feature):
 
     def to_file(self, value: Any) -> bytes:
         """Return the bytes that one value is stored as."""
-        data = file_bytes(value)
+        data = value.original if isinstance(value, Picture) else file_bytes(value)
         if data is not None and self.format in (image.check(data).format, None):
             return data
         picture = self.open(value if data is None else data)
@@ -84,10 +84,7 @@ class Image(Feature):
         return self.extension or "png"
 
     def summarize(self, column: Ragged) -> Statistics:
-        data, spans = (
-            memoryview(column.values),
-            zip(column.starts.tolist(), column.stops.tolist(), strict=True),
-        )
+        data, spans = (memoryview(column.values), zip(column.starts.tolist(), column.stops.tolist(), strict=True))
         formats, widths, heights, turns = zip(*(image.read_header(data[a:b]) for a, b in spans), strict=True)  # type: ignore[arg-type]
         turned = np.array(turns) if self.upright else np.ones(len(column))
         return {

@@ -37,9 +37,7 @@ def from_values(values: list[Any]) -> Feature:
 
 def from_content(contents: list[bytes]) -> Feature:
     """Return `Image` or `Audio` if at least half of these files begin like one, else `Bytes`."""
-    kinds = Counter(
-        Image if image.sniff(data) else Audio if audio.sniff(data) else Bytes for data in contents
-    )
+    kinds = Counter(Image if image.sniff(data) else Audio if audio.sniff(data) else Bytes for data in contents)
     return max((Image, Audio, Bytes), key=kinds.__getitem__)() if kinds else Bytes()
 
 
@@ -64,9 +62,7 @@ def _from_present(values: list[Any]) -> Feature:
     if np.isscalar(first) or getattr(first, "ndim", None) == 0:
         if dtype := _leaf_dtype([first] + [value for value in values if isinstance(value, int | float)]):
             return Scalar(dtype)
-    elif (hasattr(first, "__array__") or isinstance(first, list | tuple | range)) and (
-        tensor := _tensor(values)
-    ):
+    elif (hasattr(first, "__array__") or isinstance(first, list | tuple | range)) and (tensor := _tensor(values)):
         return tensor
     return Json() if fits(Json(), values) else Nested()
 
@@ -87,9 +83,7 @@ def _leaf_dtype(leaves: list[Any]) -> str | None:
     if kinds <= {bool, int} and int in kinds:
         return "uint64" if max(leaves) >= 2**63 else "int64"
     known: dict[str, set[type]] = {"bool": {bool}, "string": {str, np.str_}, "bytes": {bytes}}
-    return next(
-        (name for name, types in (known | {"float64": {bool, int, float}}).items() if kinds <= types), None
-    )
+    return next((name for name, types in (known | {"float64": {bool, int, float}}).items() if kinds <= types), None)
 
 
 def _tensor(values: list[Any]) -> Tensor | None:
@@ -99,9 +93,7 @@ def _tensor(values: list[Any]) -> Tensor | None:
         shape = [sizes[0] or None if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True)]
         # Whole numbers in a row are mostly tokens, whose length a sample says little about.
         return Tensor(first.dtype.name, [None] if first.ndim == 1 and first.dtype.kind != "f" else shape)
-    rows = [
-        value for value in values if hasattr(value, "__array__") or isinstance(value, list | tuple | range)
-    ]
+    rows = [value for value in values if hasattr(value, "__array__") or isinstance(value, list | tuple | range)]
     for rank in range(1, MOST_DIMENSIONS + 1):
         try:
             flat, levels = flatten(rows, rank)
@@ -110,9 +102,7 @@ def _tensor(values: list[Any]) -> Tensor | None:
         leaves = list(flat) if isinstance(flat, np.ndarray) else flat.to_pylist()
         if not leaves or not (isinstance(leaves[0], list | tuple) or np.ndim(leaves[0])):
             dtype, inner = _leaf_dtype(leaves), [set(level.tolist()) for level in levels[1:]]
-            return (
-                Tensor(dtype, [None, *map(min, inner)]) if dtype and all(len(n) == 1 for n in inner) else None
-            )
+            return Tensor(dtype, [None, *map(min, inner)]) if dtype and all(len(n) == 1 for n in inner) else None
     return None
 
 

@@ -44,9 +44,7 @@ class ClassLabel(Feature):
             return
         names = [] if isinstance(self.names, str | set | int) else list(self.names)
         if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-            raise UsageError(
-                "a ClassLabel's names must be a list of different strings, in the order of their ids"
-            )
+            raise UsageError("a ClassLabel's names must be a list of different strings, in the order of their ids")
         object.__setattr__(self, "names", names)
 
     @cached_property
@@ -66,9 +64,7 @@ class ClassLabel(Feature):
         if named == {True}:
             spelt = Text()._encode(labels)
         elif True in named:
-            spelt = Ragged.of_texts(
-                [v if isinstance(v, str) else f"\0{self._checked([v])[0]}" for v in labels]
-            )
+            spelt = Ragged.of_texts([v if isinstance(v, str) else f"\0{self._checked([v])[0]}" for v in labels])
         elif self.names is None:
             spelt = Ragged.join(_ID_MARK.encode(), Ragged.of_decimals(self._checked(labels)))
         else:
@@ -93,10 +89,8 @@ class ClassLabel(Feature):
         """Return this label with its table: the names `kept`, then the others found, in natural order."""
         names = set(found)
         ids = {name for name in names if name.startswith(_ID_MARK)}
-        if ids and ids != names:
-            raise SchemaError(
-                "is a name in some examples and an id in others; declare ClassLabel(names=[...])"
-            )
+        if ids and ids != names.difference(kept):
+            raise SchemaError("is a name in some examples and an id in others; declare ClassLabel(names=[...])")
         if ids:
             new = list(map(str, range(len(kept), 1 + max(int(name[1:]) for name in ids))))
         else:

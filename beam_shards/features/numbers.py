@@ -72,9 +72,7 @@ def to_numbers(values: Values, dtype: np.dtype[Any]) -> Array:
     """Return a column of scalars as a flat array of `dtype`."""
     if is_arrow(values) and not values.null_count:
         if own := arrow_dtype(values.type):  # Not to_numpy(), which imports pandas.
-            values = np.frombuffer(values.buffers()[1] or b"", own, values.offset + len(values))[
-                values.offset :
-            ]
+            values = np.frombuffer(values.buffers()[1] or b"", own, values.offset + len(values))[values.offset :]
         elif str(values.type) == "bool":
             bits = np.unpackbits(np.frombuffer(values.buffers()[1] or b"", np.uint8), bitorder="little")
             values = bits[values.offset : values.offset + len(values)].view(bool)
@@ -125,10 +123,7 @@ def cast(numbers: Array, dtype: np.dtype[Any]) -> Array:
             lost = np.isinf(result) & ~np.isinf(numbers)
         elif numbers.dtype.kind in "iu" and dtype.kind in "iu":
             limits = np.iinfo(dtype)
-            if (
-                np.can_cast(numbers.dtype, dtype)
-                or limits.min <= numbers.min() <= numbers.max() <= limits.max
-            ):
+            if np.can_cast(numbers.dtype, dtype) or limits.min <= numbers.min() <= numbers.max() <= limits.max:
                 return result
             lost = (numbers < limits.min) | (numbers > limits.max)
         else:

@@ -12,9 +12,7 @@ from beam_shards.ragged import Array, Ragged
 
 def _filled(shape: Sequence[int], dtype: np.dtype[Any], pad: float) -> Array:
     if dtype.kind in "iub" and np.array(pad).astype(dtype) != pad:
-        raise UsageError(
-            f"cannot be padded with {pad}, as it is {dtype}; choose another value, or store it wider"
-        )
+        raise UsageError(f"cannot be padded with {pad}, as it is {dtype}; choose another value, or store it wider")
     return np.full(shape, pad, dtype)
 
 

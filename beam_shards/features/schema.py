@@ -1,6 +1,7 @@
 """The fields of a dataset."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from beam_shards.errors import UsageError, choices
@@ -25,19 +26,13 @@ class Schema(Mapping[str, Feature]):
 
     def __init__(self, features: Mapping[str, Feature], description: str = "") -> None:
         if not isinstance(features, Mapping):
-            raise UsageError(
-                "features must be a dict, such as {'image': bs.Image(), 'label': bs.ClassLabel()}"
-            )
+            raise UsageError("features must be a dict, such as {'image': bs.Image(), 'label': bs.ClassLabel()}")
         for name, feature in features.items():
             if not isinstance(name, str) or name in ("", "__key__"):
                 raise UsageError(f"{name!r} cannot name a field; give it another name with bs.Rename")
             if not isinstance(feature, Feature):
                 called = isinstance(feature, type) and issubclass(feature, Feature)
-                remedy = (
-                    f"write bs.{feature.__name__}(...)"
-                    if called
-                    else "use e.g. bs.Text() or bs.Scalar('int64')"
-                )
+                remedy = f"write bs.{feature.__name__}(...)" if called else "use e.g. bs.Text() or bs.Scalar('int64')"
                 raise UsageError(f"features[{name!r}] is {feature!r}, not a feature; {remedy}")
         self._features = dict(features)
         self.description = description
@@ -66,11 +61,11 @@ class Schema(Mapping[str, Feature]):
     def replace(self, features: Mapping[str, Feature]) -> "Schema":
         return Schema({**self._features, **features}, self.description)
 
-    @property
+    @cached_property
     def labels(self) -> dict[str, ClassLabel]:
         return {name: feature for name, feature in self.items() if isinstance(feature, ClassLabel)}
 
-    @property
+    @cached_property
     def open_labels(self) -> dict[str, ClassLabel]:
         """The labels whose names the build has yet to gather."""
         return {name: label for name, label in self.labels.items() if label.names is None}

@@ -64,11 +64,7 @@ _TAGS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "$datetime": (dt.datetime, lambda time: time.isoformat(), dt.datetime.fromisoformat),
     "$date": (dt.date, dt.date.isoformat, dt.date.fromisoformat),
     "$time": (dt.time, dt.time.isoformat, dt.time.fromisoformat),
-    "$microseconds": (
-        dt.timedelta,
-        lambda span: span // dt.timedelta.resolution,
-        dt.timedelta.resolution.__mul__,
-    ),
+    "$microseconds": (dt.timedelta, lambda span: span // dt.timedelta.resolution, dt.timedelta.resolution.__mul__),
     "$datetime64": (np.datetime64, str, np.datetime64),
     "$decimal": (decimal.Decimal, str, decimal.Decimal),
     "$uuid": (uuid.UUID, str, uuid.UUID),

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -49,18 +50,14 @@ class Tensor(Feature):
     def __new__(cls, dtype: Any = "bool", shape: Any = (), *_: Any, **__: Any) -> "Tensor":
         if cls in (Tensor, Scalar) and _dtype_name(dtype) in _STRINGS:
             return object.__new__(_Strings if cls is Tensor else _String)
-        several_free = (
-            cls is Tensor and isinstance(shape, Sequence) and sum(n in (None, -1) for n in shape) > 1
-        )
+        several_free = cls is Tensor and isinstance(shape, Sequence) and sum(n in (None, -1) for n in shape) > 1
         return object.__new__(_Shaped if several_free else cls)
 
     def __post_init__(self) -> None:
         given: Any = (self.shape,) if isinstance(self.shape, int) else self.shape
         shape = tuple(None if n == -1 else n for n in given) if isinstance(given, list | tuple) else (0,)
         if not all(n is None or (isinstance(n, int | np.integer) and n > 0) for n in shape):
-            raise UsageError(
-                f"{given!r} is not a shape; write sizes, and None for a free one, as in (None, 4)"
-            )
+            raise UsageError(f"{given!r} is not a shape; write sizes, and None for a free one, as in (None, 4)")
         if len(shape) > npy.MOST_DIMENSIONS:
             raise UsageError(f"a Tensor has at most {npy.MOST_DIMENSIONS} dimensions; merge some of {shape}")
         object.__setattr__(self, "shape", tuple(n and int(n) for n in shape))
@@ -106,7 +103,7 @@ class Tensor(Feature):
         if not self.free_axes:
             return list(values.reshape(len(column), *map(int, self.shape)))  # type: ignore[arg-type]
         shape, offsets = [size or -1 for size in self.shape], offsets_of(column.lengths).tolist()
-        return [values[a:b].reshape(shape) for a, b in zip(offsets, offsets[1:], strict=False)]
+        return [values[a:b].reshape(shape) for a, b in pairwise(offsets)]
 
     def stack(self, column: Ragged, pad: float) -> Any:
         sizes = [size for size in self.shape if size]
@@ -228,9 +225,7 @@ class _Shaped(Tensor):
 
     def to_wires(self, column: Ragged) -> list[Ragged]:
         dense = column.dense()
-        return [
-            wire.spread(column.present) for wire in (Ragged.of_rows(self._shapes(dense)), npy.bodies(dense))
-        ]
+        return [wire.spread(column.present) for wire in (Ragged.of_rows(self._shapes(dense)), npy.bodies(dense))]
 
     def from_wires(self, *wires: Ragged) -> Ragged:
         shapes, values = wires[0].flat().reshape(-1, len(self.shape)), wires[1]
@@ -288,9 +283,7 @@ class _Strings(Tensor):
 
     def to_members(self, column: Ragged) -> Ragged:
         encoder = json.JSONEncoder(ensure_ascii=False, default=lambda data: base64.b64encode(data).decode())
-        return Ragged.of_texts(
-            [encoder.encode(np.array(row, object).tolist()) for row in self._decode(column)]
-        )
+        return Ragged.of_texts([encoder.encode(np.array(row, object).tolist()) for row in self._decode(column)])
 
     def from_members(self, members: Ragged) -> Ragged:
         rows = list(map(json.loads, members.to_texts()))

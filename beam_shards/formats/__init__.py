@@ -1,0 +1,1 @@
+"""The shard formats. Each has one encoder and one decoder, and both work on batches."""

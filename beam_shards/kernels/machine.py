@@ -71,9 +71,7 @@ def _operation(*arguments: str) -> Callable[[Callable[..., Any]], Callable[..., 
 
     def define(write: Callable[..., Any]) -> Callable[..., int]:
         def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-            given = iter(
-                zip(signature.args[0], numba.core.cgutils.unpack_tuple(builder, packed[0]), strict=True)
-            )
+            given = iter(zip(signature.args[0], numba.core.cgutils.unpack_tuple(builder, packed[0]), strict=True))
             values = []
             for argument in arguments:
                 kind, value = next(given)

@@ -8,6 +8,7 @@ from beam_shards.kernels.machine import (
     OutCrcs,
     OutFlags,
     OutInts,
+    OutTable,
     crc32c,
     helper,
     kernel,
@@ -86,17 +87,18 @@ def same(left: Bytes, left_at: int, right: Bytes, right_at: int, size: int) -> b
 
 
 @kernel
-def look_up(data: Bytes, starts: Ints, stops: Ints, names: Bytes, offsets: Ints, out: OutInts) -> None:
-    """Note which of the names each span spells, or -1. Quickest when they come round in order."""
+def locate(data: Bytes, starts: Ints, stops: Ints, groups: Ints, names: Bytes, offsets: Ints, out: OutTable) -> None:
+    """Set `out[name, groups[row]] = row` for each span that spells a name.
+
+    Each search begins after the name last found, so it is quickest when they come round in order.
+    """
     count = len(offsets) - 1
     name = 0
     for row in range(len(starts)):
-        out[row] = -1
         size = stops[row] - starts[row]
         for _ in range(count):
-            tried = name
+            tried, at = name, offsets[name]
             name = name + 1 if name + 1 < count else 0
-            at = offsets[tried]
             if offsets[tried + 1] - at == size and same(data, starts[row], names, at, size):
-                out[row] = tried
+                out[tried, groups[row]] = row
                 break

@@ -39,9 +39,7 @@ def _opened(data: bytes) -> Iterator[Any]:
     try:
         with soundfile.SoundFile(io.BytesIO(data)) as sound:
             if sound.frames * sound.channels > MOST_SAMPLES:
-                raise SchemaError(
-                    f"the sound claims more than the limit of {MOST_SAMPLES:,} samples; cut it up"
-                )
+                raise SchemaError(f"the sound claims more than the limit of {MOST_SAMPLES:,} samples; cut it up")
             yield sound
     except soundfile.LibsndfileError as error:
         raise SchemaError(f"not a whole sound file ({error.error_string}); replace or remove it") from None
@@ -78,8 +76,6 @@ def encode(samples: Array, rate: int) -> bytes:
     """
     channels, width = samples.shape[1], samples.itemsize
     coding = 3 if samples.dtype == np.float32 else 1
-    layout = struct.pack(
-        "<HHIIHH", coding, channels, rate, rate * channels * width, channels * width, 8 * width
-    )
+    layout = struct.pack("<HHIIHH", coding, channels, rate, rate * channels * width, channels * width, 8 * width)
     head = struct.pack("<4sI8sI", b"RIFF", 36 + samples.nbytes, b"WAVEfmt ", len(layout))
     return b"".join([head, layout, b"data", struct.pack("<I", samples.nbytes), samples.tobytes()])

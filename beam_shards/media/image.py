@@ -110,9 +110,7 @@ def to_pixels(image: PIL.Image.Image, mode: str | None) -> Array:
     The mode None keeps the channels and depth, and "P" keeps even a palette's indices.
     """
     if mode == "P":
-        return np.array(image.convert("L") if image.mode == "1" else image) // (
-            255 if image.mode == "1" else 1
-        )
+        return np.array(image.convert("L") if image.mode == "1" else image) // (255 if image.mode == "1" else 1)
     deep = image.mode.startswith("I") or image.mode == "F"
     if mode is None:
         if deep:
@@ -149,9 +147,7 @@ def encode(pixels: Array, format: str, quality: int) -> bytes:
     if pixels.dtype not in (np.uint8, np.uint16):
         format = "tiff"  # The only one of them that holds 32-bit pixels.
     file = io.BytesIO()
-    PIL.Image.fromarray(pixels).save(
-        file, format, quality=quality if format == "webp" else None, compress_level=3
-    )
+    PIL.Image.fromarray(pixels).save(file, format, quality=quality if format == "webp" else None, compress_level=3)
     return file.getvalue()
 
 

@@ -25,6 +25,9 @@ _threads = threading.local()
 class Picture:
     """Upright pixels in one mode, and the format that they should be saved in."""
 
+    original: bytes | None = None
+    """The file, while it still shows these very pixels."""
+
     def __init__(self, pixels: Array, format: str = "png") -> None:
         self.pixels = pixels
         self.format = format
@@ -41,14 +44,14 @@ class Picture:
             orientation = value.getexif().get(0x0112, 1) if upright and value.format != "TIFF" else 1
             return Picture(image.turn_upright(image.to_pixels(value, mode), orientation))
         if not hasattr(value, "__array__"):
-            raise SchemaError(
-                f"is {type(value).__name__}, expected bytes, a Path, a Pillow image or an array"
-            )
+            raise SchemaError(f"is {type(value).__name__}, expected bytes, a Path, a Pillow image or an array")
         return Picture(_checked_pixels(np.asarray(value), mode))
 
     def resample(self, box: Box, size: tuple[int, int], smooth: bool = True) -> "Picture":
         """Return the part in `box` at a width and height: by a bicubic filter, or else by nearest pixel."""
         left, top, width, height = box
+        if (width, height) == size == self.size:
+            return self
         if smooth and (width, height) != size:
             return Picture(_filter(*self._pixels_for(box, size), size), self.format)
         rows = (top + (np.arange(size[1]) + 0.5) * height / size[1]).astype(np.intp)
@@ -66,6 +69,7 @@ class _EncodedPicture(Picture):
         self._data, self._mode = data, mode
         self._header = header = image.read_header(data)
         self._orientation = header.orientation if upright else 1
+        self.original = data if self._orientation == 1 else None
         self.format = "jpeg" if header.format == "jpeg" and mode != "P" else "png"
         self.size = (header.height, header.width) if self._orientation >= 5 else (header.width, header.height)
 
@@ -111,7 +115,5 @@ def _filter(pixels: Array, box: Box, size: tuple[int, int]) -> Array:
     if not hasattr(_threads, "resizer"):
         _threads.resizer = Resizer()
     result = ImageData(*size, kind)
-    _threads.resizer.resize(
-        ImageData(pixels.shape[1], pixels.shape[0], kind, pixels.tobytes()), result, options
-    )
+    _threads.resizer.resize(ImageData(pixels.shape[1], pixels.shape[0], kind, pixels.tobytes()), result, options)
     return np.frombuffer(result.get_buffer(), pixels.dtype).reshape(size[1], size[0], *channels)

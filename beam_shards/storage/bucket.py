@@ -86,9 +86,7 @@ class BucketStore(RemoteStore[Client]):
         for _ in range(depth):
             level, prefixes = prefixes, []
             for first in range(0, len(level), THREADS):
-                listed = concurrently(
-                    lambda one: list(self._pages(one, True)), level[first : first + THREADS]
-                )
+                listed = concurrently(lambda one: list(self._pages(one, True)), level[first : first + THREADS])
                 for page in chain.from_iterable(listed):
                     prefixes += page.folders
                     yield page

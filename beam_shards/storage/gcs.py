@@ -151,9 +151,7 @@ class GcsStore(BucketStore[_Api]):
 
         def rewrite() -> dict[str, Any]:
             url = f"{self._client.object(*locate(source.path))}/rewriteTo/b/{bucket}/o/{quote(key, safe='')}"
-            return _json(
-                self._client.call("POST", url, params={"rewriteToken": progress.get("rewriteToken")})
-            )
+            return _json(self._client.call("POST", url, params={"rewriteToken": progress.get("rewriteToken")}))
 
         while not progress.get("done"):  # A large object takes several calls.
             progress = self._persist("write", target, rewrite)

@@ -57,9 +57,7 @@ class HttpStore(RemoteStore[Session]):
         self.walk(folder)
 
     def create(self, path: str) -> NoReturn:
-        raise UsageError(
-            f"cannot change {redact(path)}: a web address is read-only; use a local path, gs:// or s3://"
-        )
+        raise UsageError(f"cannot change {redact(path)}: a web address is read-only; use a local path, gs:// or s3://")
 
     def put_new(self, path: str, data: bytes) -> NoReturn:
         self.create(path)

@@ -62,9 +62,7 @@ def glob_regex(pattern: str) -> re.Pattern[str]:
     return re.compile("".join(map(translate, _GLOB_TOKEN.findall(pattern))) + r"\Z", re.I | re.DOTALL)
 
 
-def find(
-    pattern: storage.PathLike, *, output: str | None = None, options: Mapping[str, Any] | None = None
-) -> Listing:
+def find(pattern: storage.PathLike, *, output: str | None = None, options: Mapping[str, Any] | None = None) -> Listing:
     """List one file, all below a folder, or what matches a pattern; never nothing.
 
     Files in the folder `output`, and in any built dataset below the root, are left out.

@@ -53,8 +53,7 @@ _RULES = {
     "retries": _Rule("a whole number, 0 or more", lambda v: type(v) is int and v >= 0),
     "anonymous": _Rule("true or false", lambda v: isinstance(v, bool)),
     "endpoint_url": _Rule(
-        "an http:// or https:// address",
-        lambda v: isinstance(v, str) and v.startswith(("http://", "https://")),
+        "an http:// or https:// address", lambda v: isinstance(v, str) and v.startswith(("http://", "https://"))
     ),
     "headers": _Rule("a dict of strings", _is_headers),
     "credentials": _Rule(

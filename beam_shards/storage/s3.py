@@ -13,15 +13,7 @@ import urllib3
 from beam_shards.errors import import_extra
 from beam_shards.storage import faults
 from beam_shards.storage.base import Entry
-from beam_shards.storage.bucket import (
-    WRITER_FIELD,
-    BucketStore,
-    Page,
-    locate,
-    new_writer,
-    split,
-    unless_absent,
-)
+from beam_shards.storage.bucket import WRITER_FIELD, BucketStore, Page, locate, new_writer, split, unless_absent
 from beam_shards.storage.download import Body, extent, range_header
 from beam_shards.storage.faults import Fault
 from beam_shards.storage.options import Options
@@ -157,9 +149,7 @@ class S3Store(BucketStore[_Api]):
         return _Upload(self, path)
 
     def _put_new(self, path: str, data: bytes, writer: str) -> bool:
-        return self._client.send(path, "put_object", data, IfNoneMatch="*", Metadata={WRITER_FIELD: writer})[
-            1
-        ]
+        return self._client.send(path, "put_object", data, IfNoneMatch="*", Metadata={WRITER_FIELD: writer})[1]
 
     def _holds(self, path: str, data: bytes, writer: str) -> bool | None:
         head = self._client.on(path, "head_object")
@@ -254,17 +244,13 @@ class _Upload(Upload):
     def _begin(self) -> str:
         if self._id is None:
             metadata = {WRITER_FIELD: self._writer}
-            self._id = self._persist(lambda: self._call("create_multipart_upload", Metadata=metadata))[
-                "UploadId"
-            ]
+            self._id = self._persist(lambda: self._call("create_multipart_upload", Metadata=metadata))["UploadId"]
         return str(self._id)
 
     def _complete(self) -> bool:
         parts = {"Parts": [{"PartNumber": n, "ETag": etag} for n, etag in enumerate(self._etags, 1)]}
         # The upload is gone if an earlier attempt completed it unheard.
-        done = unless_absent(
-            lambda: self._call("complete_multipart_upload", UploadId=self._id, MultipartUpload=parts)
-        )
+        done = unless_absent(lambda: self._call("complete_multipart_upload", UploadId=self._id, MultipartUpload=parts))
         head = unless_absent(lambda: self._call("head_object"))
         if head is not None and _writer(head) == self._writer:
             return bool(head["ContentLength"] == self._size)

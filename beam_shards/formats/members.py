@@ -1,0 +1,42 @@
+"""What a small file means, told by its extension as in webdataset. Nothing is ever unpickled."""
+
+import io
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from beam_shards.errors import SchemaError
+from beam_shards.features.base import Feature
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.text import Bytes, Text
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8-sig")
+
+
+def _array(data: bytes) -> Any:
+    return np.load(io.BytesIO(data), allow_pickle=False)[()]
+
+
+DECODERS: dict[str, Callable[[bytes], Any]] = {
+    **dict.fromkeys(["txt", "text", "transcript"], _text),
+    **dict.fromkeys(["cls", "cls2", "index", "inx", "id"], int),
+    **dict.fromkeys(["json", "jsn"], json.loads),
+    "npy": _array,
+}
+
+
+def read_member(name: str, data: bytes, declared: Feature | None = None) -> Any:
+    """Return a file's value. Media, unknown kinds and whatever is declared as `Bytes` stay bytes."""
+    extension = name.rpartition(".")[2].lower()
+    decode = _text if isinstance(declared, Text) else DECODERS.get(extension)
+    if decode is None or isinstance(declared, Bytes):
+        return data
+    try:
+        value = decode(data)
+    except (ValueError, EOFError, RecursionError, MemoryError) as error:
+        raise SchemaError(f"{name} cannot be read as .{extension} ({error}); repair it, or declare Bytes") from None
+    return value.strip() if isinstance(declared, ClassLabel) and isinstance(value, str) else value

@@ -1,0 +1,89 @@
+"""Checked examples, ready for any sink."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beam_shards.features.schema import Schema
+from beam_shards.features.statistics import Statistics
+from beam_shards.formats import example
+from beam_shards.ragged import Array, Ints, Ragged
+
+MOST_RECORD_BYTES = 1 << 30
+
+
+class Records:
+    """Keys with their values, given as stored columns or as Example payloads. The other is made if asked for."""
+
+    def __init__(self, schema: Schema, keys: Ragged, values: Mapping[str, Ragged] | Ragged) -> None:
+        self.schema = schema
+        self.keys = keys
+        self._values = values
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, rows: slice | Array) -> "Records":
+        values = vars(self).get("columns", self._values)
+        chosen = values[rows] if isinstance(values, Ragged) else {name: c[rows] for name, c in values.items()}
+        return Records(self.schema, self.keys[rows], chosen)
+
+    @classmethod
+    def concat(cls, parts: Sequence["Records"]) -> "Records":
+        schema = parts[0].schema
+        columns = {name: Ragged.concat([part.columns[name] for part in parts]) for name in schema}
+        return cls(schema, Ragged.concat([part.keys for part in parts]), columns)
+
+    @cached_property
+    def columns(self) -> Mapping[str, Ragged]:
+        return example.decode(self.schema, self._values) if isinstance(self._values, Ragged) else self._values
+
+    @cached_property
+    def payloads(self) -> Ragged:
+        return self._values if isinstance(self._values, Ragged) else example.encode(self.schema, self._values)
+
+    @cached_property
+    def hashes(self) -> NDArray[np.uint64]:
+        """Each example's content hash, which depends on neither its key nor the format."""
+        return self.payloads.hashes()
+
+    @cached_property
+    def weights(self) -> Ints:
+        """About how large each example is. Labels do not count, so it is the same whether they are open."""
+        weights = np.full(len(self), 16 * len(self.schema))
+        for name, column in self.columns.items():
+            if name not in self.schema.labels:
+                weights += column.sizes
+        return weights
+
+    def with_labels_of(self, schema: Schema) -> "Records":
+        """Return these records with ids from the tables of `schema` in place of their open labels."""
+        if not self.schema.open_labels:
+            return self
+        ids = {name: schema.labels[name].number(self.columns[name]) for name in self.schema.open_labels}
+        return Records(schema, self.keys, {**self.columns, **ids})
+
+    def summarize(self) -> Statistics:
+        statistics = {}
+        for name, feature in self.schema.items():
+            dense = self.columns[name].dense()
+            statistics[name] = {"nulls": len(self) - len(dense), **(feature.summarize(dense) if len(dense) else {})}
+        return statistics
+
+
+def digest_terms(keys: Ragged, hashes: Array) -> list[int]:
+    """Return what some examples add to the content digest: two sums, so that their order cannot matter."""
+    pairs = Ragged.join(Ragged.of_rows(hashes).as_bytes(), keys)
+    return [int(pairs.hashes(seed).sum()) for seed in (1, 2)]
+
+
+def digest_of(schema: Schema, terms: Mapping[str, Sequence[Sequence[int]]]) -> str:
+    """Return the content digest, given each split's terms. It covers what values mean, not how they are kept."""
+    meaning = ("type", "dtype", "shape", "names", "unit", "zone")
+    fields = {name: [feature.to_json().get(part) for part in meaning] for name, feature in schema.items()}
+    sums = {split: [sum(column) % 2**64 for column in zip(*parts, strict=True)] for split, parts in terms.items()}
+    return hashlib.sha256(json.dumps([fields, sums], sort_keys=True).encode()).hexdigest()[:32]

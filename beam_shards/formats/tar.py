@@ -1,0 +1,111 @@
+"""WebDataset: a plain USTAR file in which an example is the members that share a stem."""
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+
+from beam_shards import kernels
+from beam_shards.errors import CorruptDataError, SchemaError
+from beam_shards.features.schema import Schema
+from beam_shards.formats.base import Format
+from beam_shards.formats.records import Records
+from beam_shards.ragged import Ragged, offsets_of
+
+KEY_SUFFIX = "key.txt"
+"""The member that holds the key where every field is optional, so that no example is without members."""
+
+_NAME_BYTES = 100  # Longer names need extensions that wids and DALI misread.
+_HASHED_STEM_BYTES = 34
+_OCTAL_FIELDS = b"0000644\0" + b"0000000\0" * 2 + bytes(12) + b"00000000000\0"
+_TEMPLATE = (bytes(_NAME_BYTES) + _OCTAL_FIELDS + b" " * 8 + b"0" + bytes(100) + b"ustar\x0000").ljust(512, b"\0")
+
+
+@dataclass(frozen=True)
+class Tar(Format):
+    """Shards for webdataset, wids, Hugging Face and DALI. A member is named `<stem>.<field>.<type>`."""
+
+    name = "tar"
+    trailer = bytes(1024)
+
+    @property
+    def extension(self) -> str:
+        return "tar"
+
+    def check(self, schema: Schema) -> None:
+        owners = {KEY_SUFFIX: "__key__"} if has_key_member(schema) else {}
+        for name, suffix in member_suffixes(schema).items():
+            if owners.setdefault(suffix, name) != name:
+                raise SchemaError(
+                    f"the fields {owners[suffix]!r} and {name!r} would both be the tar member {suffix!r}; "
+                    "rename one with bs.Rename"
+                )
+
+    def rows_at_once(self, schema: Schema) -> int:
+        return max(8192 // len(schema), 1)  # Even the smallest value takes a kilobyte.
+
+    def encode(self, records: Records, first_row: int) -> Ragged:
+        members = {KEY_SUFFIX: records.keys} if has_key_member(records.schema) else {}
+        for name, suffix in member_suffixes(records.schema).items():
+            column = records.columns[name]
+            members[suffix] = records.schema[name].to_members(column.dense()).spread(column.present)
+        stems = to_stems(records.keys, _NAME_BYTES - 1 - max(len(suffix.encode()) for suffix in members))
+        sizes = [(-(-m.lengths // kernels.tar.BLOCK) + m.present) * kernels.tar.BLOCK for m in members.values()]
+        offsets = offsets_of(np.sum(sizes, axis=0))
+        out, cursors = np.empty(offsets[-1], np.uint8), offsets[:-1].copy()
+        template = np.frombuffer(_TEMPLATE, np.uint8)
+        for suffix, member in members.items():
+            names = Ragged.join(stems, f".{suffix}".encode())
+            kernels.tar.write_members(*names.spans, *member.spans, member.present, template, out, cursors)
+        return Ragged.of_offsets(out, offsets)
+
+    def decode(self, records: Ragged, schema: Schema, fields: Sequence[str]) -> dict[str, Ragged]:
+        suffixes = member_suffixes(schema)
+        found = find_members(records, [suffixes[name] for name in fields])
+        return {
+            name: schema[name].from_members(members.dense()).spread(members.present)
+            for name, members in zip(fields, found, strict=True)
+        }
+
+
+def find_members(records: Ragged, suffixes: Sequence[str]) -> list[Ragged]:
+    """Return, for each suffix, the content of each record's member of that name."""
+    code = kernels.tar
+    table = np.empty((5, records.lengths.sum() // code.BLOCK), np.int64)
+    if (count := code.list_members(*records.spans, table)) < 0:
+        raise CorruptDataError("a tar member runs past its record")
+    names = Ragged(records.values, table[code.SUFFIX_START, :count], table[code.SUFFIX_STOP, :count])
+    contents = Ragged(records.values, table[code.START, :count], table[code.STOP, :count])
+    places = names.locate(suffixes, table[code.ROW, :count], len(records))
+    return [contents[rows[rows >= 0]].spread(rows >= 0) for rows in places]
+
+
+def has_key_member(schema: Schema) -> bool:
+    return all(feature.optional for feature in schema.values())
+
+
+def member_suffixes(schema: Schema) -> dict[str, str]:
+    """Return what follows the stem and its dot in each field's member."""
+    return {name: _suffix(name, feature.member_type) for name, feature in schema.items()}
+
+
+@functools.lru_cache(4096)
+def _suffix(field: str, member_type: str) -> str:
+    plain = re.sub(r"[^\w.-]", "_", field.lower()).lstrip("_.") or "field"
+    if len(plain.encode()) > 48:
+        plain = f"{plain.encode()[:36].decode(errors='ignore')}-{xxhash.xxh32_hexdigest(field.encode())}"
+    return plain if plain.rpartition(".")[2] == member_type else f"{plain}.{member_type}"
+
+
+def to_stems(keys: Ragged, most_bytes: int) -> Ragged:
+    """Escape keys. One that is then too long becomes "%%" and its hash, which no escaped key looks like."""
+    out, offsets = np.empty(3 * keys.lengths.sum(), np.uint8), np.empty(len(keys) + 1, np.int64)
+    kernels.tar.escape_keys(*keys.spans, out, offsets)
+    stems = Ragged.of_offsets(out, offsets)
+    if not (long := stems.lengths > max(most_bytes, _HASHED_STEM_BYTES)).any():
+        return stems
+    hashed = Ragged.of_texts([f"%%{xxhash.xxh3_128_hexdigest(key)}" for key in keys[long].to_bytes()])
+    return Ragged.join(stems.where(~long), hashed.spread(long))

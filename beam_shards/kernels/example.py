@@ -1,0 +1,262 @@
+"""The wire format of `tf.train.Example` and `tf.train.SequenceExample`.
+
+    Example      0a Features                 (a SequenceExample adds: 12 FeatureLists)
+    Features     0a entry, repeated          (FeatureLists is the same, with a FeatureList for each Feature)
+    entry        0a name, 12 Feature
+    FeatureList  0a Feature, repeated
+    Feature      0a BytesList, or 12 FloatList, or 1a Int64List
+    a list       0a run, repeated            (unpacked numbers: 0d float, 08 varint)
+
+Each tag but those last two is followed by a varint length. A run is one string, or packed numbers.
+"""
+
+from beam_shards.kernels.machine import (
+    Bytes,
+    Flags,
+    Ints,
+    OutBytes,
+    OutInts,
+    OutTable,
+    helper,
+    kernel,
+    leading_zeros,
+    load8,
+    memcpy,
+    shift_right,
+    store8,
+    store32,
+)
+
+ALWAYS, UNLESS_EMPTY, NEVER = range(3)
+"""When a row's bytes need the tag and length of a run before them."""
+
+ROW, NAME_START, NAME_STOP, STEP, KIND, FIRST_RUN = range(6)
+"""The columns of a table of Features. `KIND` is the list's field number, or 0 if there is no list."""
+
+CONTEXT, NO_STEPS = -1, -2
+"""The `STEP` of a plain Feature, and of the stand-in for an empty FeatureList."""
+
+
+@helper
+def _varint_size(value: int) -> int:
+    return ((63 - leading_zeros(value | 1)) * 9 + 73) >> 6
+
+
+@helper
+def _put_varint(out: OutBytes, at: int, value: int) -> int:
+    while shift_right(value, 7):
+        store8(out, at, value | 0x80)
+        value = shift_right(value, 7)
+        at += 1
+    store8(out, at, value)
+    return at + 1
+
+
+@helper
+def _put_head(out: OutBytes, at: int, tag: int, size: int) -> int:
+    store8(out, at, tag)
+    return _put_varint(out, at + 1, size)
+
+
+@helper
+def _with_head(size: int) -> int:
+    return 1 + _varint_size(size) + size
+
+
+@kernel
+def pack_varints(values: Ints, starts: Ints, stops: Ints, out: OutBytes, offsets: OutInts) -> None:
+    """Write each row's integers end to end. `out` needs ten bytes for each."""
+    at = 0
+    for row in range(len(starts)):
+        offsets[row] = at
+        numbers = values[starts[row] : stops[row]]
+        bits = 0
+        for place in range(len(numbers)):
+            bits |= numbers[place]
+        if not shift_right(bits, 7):
+            for place in range(len(numbers)):
+                store8(out, at + place, numbers[place])
+            at += len(numbers)
+        elif not shift_right(bits, 28):
+            # Token ids differ in size at random, so a loop over their bytes would mostly mispredict.
+            for place in range(len(numbers)):
+                value = numbers[place]
+                more = (value > 0x7F) + (value > 0x3FFF) + (value > 0x1FFFFF)
+                halves = value & 0x3FFF | (value & 0xFFFC000) << 2
+                store32(out, at, halves + (halves & 0x3F803F80) | 0x808080 >> (24 - 8 * more))
+                at += more + 1
+        else:
+            for place in range(len(numbers)):
+                at = _put_varint(out, at, numbers[place])
+    offsets[len(starts)] = at
+
+
+@helper
+def _list_size(size: int, wrap: int) -> int:
+    return _with_head(size) if wrap == ALWAYS or (wrap == UNLESS_EMPTY and size > 0) else size
+
+
+@kernel
+def add_entry_sizes(starts: Ints, stops: Ints, present: Flags, name_size: int, wrap: int, sizes: OutInts) -> None:
+    for row in range(len(starts)):
+        feature = _with_head(_list_size(stops[row] - starts[row], wrap))
+        sizes[row] += _with_head(_with_head(name_size) + _with_head(feature)) if present[row] else 0
+
+
+@kernel
+def place_examples(sizes: Ints, offsets: OutInts) -> None:
+    """Note where each Example begins, given the size of its Features, and then the total."""
+    offsets[0] = 0
+    for row in range(len(sizes)):
+        offsets[row + 1] = offsets[row] + _with_head(sizes[row])
+
+
+@kernel
+def begin_examples(sizes: Ints, out: OutBytes, cursors: OutInts) -> None:
+    for row in range(len(sizes)):
+        cursors[row] = _put_head(out, cursors[row], 0x0A, sizes[row])
+
+
+@kernel
+def write_entries(
+    data: Bytes,
+    starts: Ints,
+    stops: Ints,
+    present: Flags,
+    name: Bytes,
+    kind: int,
+    wrap: int,
+    out: OutBytes,
+    cursors: OutInts,
+) -> None:
+    """Add one field's entry to each Example, at its cursor."""
+    for row in range(len(starts)):
+        if not present[row]:
+            continue
+        size = stops[row] - starts[row]
+        listed = _list_size(size, wrap)
+        at = _put_head(out, cursors[row], 0x0A, _with_head(len(name)) + _with_head(_with_head(listed)))
+        at = _put_head(out, at, 0x0A, len(name))
+        memcpy(out, at, name, 0, len(name))
+        at = _put_head(out, at + len(name), 0x12, _with_head(listed))
+        at = _put_head(out, at, kind << 3 | 2, listed)
+        if listed > size:
+            at = _put_head(out, at, 0x0A, size)
+        memcpy(out, at, data, starts[row], size)
+        cursors[row] = at + size
+
+
+@helper
+def _get_varint(data: Bytes, at: int, stop: int) -> tuple[int, int]:
+    """Return a varint and where it ends, which is past `stop` if it is not whole."""
+    value, shift = 0, 0
+    while at < stop and shift < 64:
+        byte = load8(data, at)
+        value |= (byte & 0x7F) << shift
+        at += 1
+        shift += 7
+        if byte < 0x80:
+            return value, at
+    return 0, stop + 1
+
+
+@helper
+def _get_field(data: Bytes, at: int, stop: int) -> tuple[int, int, int]:
+    """Return a field's tag and the span of its value. A malformed field has the tag -1 and ends at `stop`."""
+    tag, start = _get_varint(data, at, stop)
+    size = 8 if tag & 7 == 1 else 4 if tag & 7 == 5 else -1
+    if tag & 7 == 0 or tag & 7 == 2:
+        value, end = _get_varint(data, start, stop)
+        start, size = (end, value) if tag & 7 else (start, end - start)
+    if tag < 8 or size < 0 or size > stop - start:
+        return -1, stop, stop
+    return tag, start, start + size
+
+
+@helper
+def _note_runs(data: Bytes, at: int, stop: int, runs: OutTable, count: int) -> tuple[int, int]:
+    """Add a Feature's runs to the table. Return its kind, or -1 if it is malformed, and the new count."""
+    kind, first = 0, count
+    while at < stop:
+        tag, inner, at = _get_field(data, at, stop)
+        if tag < 0:
+            return -1, count
+        if tag != 0x0A and tag != 0x12 and tag != 0x1A:
+            continue
+        if tag >> 3 != kind:  # The last kind wins.
+            kind, count = tag >> 3, first
+        while inner < at:
+            tag, start, inner = _get_field(data, inner, at)
+            if tag < 0 or (tag == 0x0A and kind == 2 and (inner - start) & 3):
+                return -1, count
+            if tag == 0x0A or (tag == 0x0D and kind == 2) or (tag == 0x08 and kind == 3):
+                if count < runs.shape[1]:
+                    runs[0, count], runs[1, count] = start, inner
+                count += 1
+    return kind, count
+
+
+@kernel
+def parse(data: Bytes, starts: Ints, stops: Ints, features: OutTable, runs: OutTable) -> tuple[int, int]:
+    """List every Feature and every run, as far as the tables have room, and return how many there are.
+
+    If a row is malformed, return -1 and that row.
+    """
+    count, run_count = 0, 0
+    for row in range(len(starts)):
+        section_stop = starts[row]
+        while section_stop < stops[row]:
+            section, entry_stop, section_stop = _get_field(data, section_stop, stops[row])
+            if section < 0:
+                return -1, row
+            while entry_stop < section_stop and (section == 0x0A or section == 0x12):
+                entry, at, entry_stop = _get_field(data, entry_stop, section_stop)
+                name_start = name_stop = value_start = value_stop = at
+                tag = entry
+                while at < entry_stop and entry == 0x0A:
+                    tag, start, at = _get_field(data, at, entry_stop)
+                    if tag == 0x0A:
+                        name_start, name_stop = start, at
+                    elif tag == 0x12:
+                        value_start, value_stop = start, at
+                if tag < 0:
+                    return -1, row
+                step = CONTEXT if section == 0x0A else NO_STEPS if value_start == value_stop else 0
+                start, at = value_start, value_stop if step < 0 else value_start
+                while entry == 0x0A:
+                    tag = 0x0A
+                    if step >= 0:
+                        tag, start, at = _get_field(data, at, value_stop)
+                    if tag == 0x0A:
+                        kind, after = _note_runs(data, start, at, runs, run_count)
+                        if count < features.shape[1]:
+                            features[ROW, count], features[STEP, count] = row, step
+                            features[NAME_START, count], features[NAME_STOP, count] = name_start, name_stop
+                            features[KIND, count], features[FIRST_RUN, count] = kind, run_count
+                        count, run_count, step, tag = count + 1, after, step + 1, kind
+                    if tag < 0:
+                        return -1, row
+                    if at >= value_stop:
+                        break
+    return count, run_count
+
+
+@kernel
+def unpack_varints(data: Bytes, starts: Ints, stops: Ints, out: OutInts, offsets: OutInts) -> bool:
+    """Read each span's integers, and say whether all were whole. `out` needs a place for each byte."""
+    count = 0
+    for row in range(len(starts)):
+        offsets[row] = count
+        value, shift = 0, 0
+        for at in range(starts[row], stops[row]):  # No branch on the byte, for the reason in `pack_varints`.
+            byte = load8(data, at)
+            value |= (byte & 0x7F) << (shift & 63)
+            out[count] = value
+            more = -(byte >> 7)
+            count += 1 + more
+            value &= more
+            shift = (shift + 7) & more
+        if shift:
+            return False
+    offsets[len(starts)] = count
+    return True

@@ -1,0 +1,130 @@
+"""Tar members: a header of 512 bytes, then the content, padded with zeros to a multiple of 512.
+
+    0 name (100)   124 size (12, octal)   148 checksum (8, octal)   156 type   257 "ustar"   345 prefix (155)
+
+The checksum is the sum of the header's bytes, with spaces in place of its own.
+"""
+
+from beam_shards.kernels.machine import (
+    Bytes,
+    Flags,
+    Ints,
+    OutBytes,
+    OutInts,
+    OutTable,
+    helper,
+    kernel,
+    load8,
+    memcpy,
+    store8,
+)
+
+BLOCK = 512
+
+ROW, SUFFIX_START, SUFFIX_STOP, START, STOP = range(5)
+"""The columns of a table of members."""
+
+_SLASH, _DOT, _PERCENT, _BACKSLASH, _UNDERSCORE = b"/.%\\_"
+
+
+@helper
+def _put_octal(out: OutBytes, at: int, digits: int, value: int) -> None:
+    for place in range(digits):
+        store8(out, at + digits - 1 - place, 48 + (value >> 3 * place & 7))
+
+
+@helper
+def _sum(data: Bytes, at: int, size: int) -> int:
+    total = 0
+    for place in range(size):
+        total += load8(data, at + place)
+    return total
+
+
+@kernel
+def escape_keys(data: Bytes, starts: Ints, stops: Ints, out: OutBytes, offsets: OutInts) -> None:
+    """Write each key as a stem, with %XX for each byte that would mislead a reader or `tar -x`.
+
+    Those are spaces, controls, backslashes and percent signs; dots in the last part; a dot or "__"
+    that begins a part; and a slash that would make an empty part. `out` needs three bytes for each.
+    """
+    size = 0
+    for row in range(len(starts)):
+        offsets[row] = size
+        last_part = stops[row]
+        while last_part > starts[row] and load8(data, last_part - 1) != _SLASH:
+            last_part -= 1
+        plain_dots = last_part if last_part < stops[row] else starts[row]
+        previous = _SLASH
+        for at in range(starts[row], stops[row]):
+            byte = load8(data, at)
+            following = load8(data, at + 1) if at + 1 < stops[row] else _SLASH
+            unsafe = byte <= 32 or byte == 127 or byte == _PERCENT or byte == _BACKSLASH
+            unsafe |= byte == _DOT and (previous == _SLASH or at >= plain_dots)
+            unsafe |= byte == _UNDERSCORE and previous == _SLASH and following == _UNDERSCORE
+            unsafe |= byte == _SLASH and (previous == _SLASH or following == _SLASH)
+            store8(out, size, _PERCENT if unsafe else byte)
+            if unsafe:
+                store8(out, size + 1, 48 + (byte >> 4))
+                store8(out, size + 2, (48 if byte & 15 < 10 else 55) + (byte & 15))
+            size += 3 if unsafe else 1
+            previous = byte
+    offsets[len(starts)] = size
+
+
+@kernel
+def write_members(
+    names: Bytes,
+    name_starts: Ints,
+    name_stops: Ints,
+    data: Bytes,
+    starts: Ints,
+    stops: Ints,
+    present: Flags,
+    template: Bytes,
+    out: OutBytes,
+    cursors: OutInts,
+) -> None:
+    """Add one member to each record, at its cursor. `template` is a header with no name and no size."""
+    known = _sum(template, 0, BLOCK)
+    for row in range(len(starts)):
+        if not present[row]:
+            continue
+        at, size, name_size = cursors[row], stops[row] - starts[row], name_stops[row] - name_starts[row]
+        memcpy(out, at, template, 0, BLOCK)
+        memcpy(out, at, names, name_starts[row], name_size)
+        _put_octal(out, at + 124, 11, size)
+        _put_octal(out, at + 148, 6, known + _sum(out, at, name_size) + _sum(out, at + 124, 11))
+        store8(out, at + 154, 0)
+        memcpy(out, at + BLOCK, data, starts[row], size)
+        for place in range(-size % BLOCK):
+            store8(out, at + BLOCK + size + place, 0)
+        cursors[row] = at + BLOCK + size + -size % BLOCK
+
+
+@kernel
+def list_members(data: Bytes, starts: Ints, stops: Ints, members: OutTable) -> int:
+    """List the members of each record and return how many, or -1 if one runs past its record.
+
+    `members` needs a place for each block. A suffix is what follows the first dot of a name's last part.
+    """
+    count = 0
+    for row in range(len(starts)):
+        at = starts[row]
+        while at + BLOCK <= stops[row]:
+            size = 0
+            for place in range(at + 124, at + 135):
+                size = size << 3 | load8(data, place) & 7
+            if size > stops[row] - at - BLOCK:
+                return -1
+            suffix, end = 0, at
+            while end < at + 100 and load8(data, end):
+                byte = load8(data, end)
+                end += 1
+                suffix = 0 if byte == _SLASH else end if byte == _DOT and not suffix else suffix
+            members[ROW, count] = row
+            members[SUFFIX_START, count], members[SUFFIX_STOP, count] = suffix or end, end
+            members[START, count], members[STOP, count] = at + BLOCK, at + BLOCK + size
+            count += 1
+            at += BLOCK + size + -size % BLOCK
+    return count

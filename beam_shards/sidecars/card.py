@@ -1,0 +1,62 @@
+"""The dataset card that Hugging Face reads beside tar shards.
+
+Without one it guesses the columns and types from five samples, and drops what they do not show.
+"""
+
+from functools import singledispatch
+from typing import Any
+
+import yaml
+
+from beam_shards.features.audio import Audio
+from beam_shards.features.base import Feature
+from beam_shards.features.image import Image
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.schema import Schema
+from beam_shards.features.tensor import Tensor
+from beam_shards.formats.tar import KEY_SUFFIX, has_key_member, member_suffixes
+from beam_shards.sidecars.manifest import Manifest
+
+_BY_MEMBER_TYPE = {"txt": "string", "cls": "int64", "json": "json"}
+
+
+def sidecars(manifest: Manifest, schema: Schema) -> dict[str, bytes]:
+    texts = ["__key__", "__url__", *[KEY_SUFFIX] * has_key_member(schema)]
+    features = [{"name": name, "dtype": "string"} for name in texts]
+    features += [{"name": suffix, **_column(schema[name])} for name, suffix in member_suffixes(schema).items()]
+    files = [
+        {"split": name.replace("-", "_"), "path": f"{name}-{'[0-9]' * 5}*-of-*.tar"} for name in manifest["splits"]
+    ]
+    header = {"configs": [{"config_name": "default", "data_files": files}], "dataset_info": {"features": features}}
+    # Indented as a block of code, in which no Markdown or HTML takes effect.
+    description = "".join(f"    {line}\n" for line in schema.description.splitlines())
+    front = yaml.safe_dump(header, sort_keys=False, default_style='"', width=1 << 30)
+    return {"README.md": f"---\n{front}---\n\n# `{manifest['name']} {manifest['version']}`\n\n{description}".encode()}
+
+
+@singledispatch
+def _column(feature: Feature) -> dict[str, Any]:
+    return {"dtype": _BY_MEMBER_TYPE.get(feature.member_type, "binary")}
+
+
+@_column.register
+def _(feature: Image) -> dict[str, Any]:
+    return {"dtype": "image"}
+
+
+@_column.register
+def _(feature: Audio) -> dict[str, Any]:
+    return {"dtype": "audio"}
+
+
+@_column.register
+def _(feature: ClassLabel) -> dict[str, Any]:
+    return {"list" if feature.many else "dtype": {"class_label": {"names": feature.names}}}
+
+
+@_column.register
+def _(feature: Tensor) -> dict[str, Any]:
+    kind: Any = "string" if feature.dtype == "bytes" else feature.dtype
+    for _ in feature.shape:
+        kind = {"list": kind}
+    return kind if feature.shape else {"dtype": kind}  # type: ignore[no-any-return]

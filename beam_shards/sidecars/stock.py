@@ -1,0 +1,35 @@
+"""Which sidecars each sink gets, so that stock tools read it with none of our code."""
+
+from collections.abc import Iterator
+
+from beam_shards.features.schema import Schema
+from beam_shards.sidecars import card, tfds
+from beam_shards.sidecars.manifest import SCHEMA, Manifest, to_json_bytes
+
+_WRITERS = {"tfrecord": tfds.sidecars, "tar": card.sidecars}
+
+
+def sidecars(manifest: Manifest, schema: Schema) -> dict[str, bytes]:
+    """Return every sidecar, by its path in the version's folder."""
+    files = {SCHEMA: to_json_bytes(schema.to_json())}
+    for sink in manifest["sinks"]:
+        if (write := _WRITERS.get(sink["type"])) and not sink.get("compression"):
+            files |= {f"{sink['type']}/{name}": data for name, data in write(manifest, schema).items()}
+    return files
+
+
+def notes(manifest: Manifest) -> Iterator[str]:
+    """Say where stock readers will see the images differently from ours."""
+    for split, about in manifest["splits"].items():
+        for name, statistics in about["statistics"].items():
+            if turned := statistics.get("exif_turned"):
+                yield (
+                    f"{split}: {turned:,} of {name!r} have an EXIF orientation, which our readers apply "
+                    "and TensorFlow and webdataset do not; Resize stores them upright"
+                )
+            formats = sorted(statistics.get("formats", {}).items())
+            if odd := [f"{count:,} {kind}" for kind, count in formats if kind not in ("jpeg", "png", "bmp")]:
+                yield (
+                    f"{split}: {name!r} has {', '.join(odd)}; TFDS and MXNet decode only JPEG, PNG and BMP "
+                    'in full, so declare it as bs.Image(format="png") for them'
+                )

@@ -1,0 +1,100 @@
+"""What `tfds.builder_from_directory` and tf_transformers read beside TFRecord shards."""
+
+import re
+from functools import singledispatch
+from typing import Any
+
+from beam_shards.features.base import Feature, Wire
+from beam_shards.features.image import Image
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.schema import Schema
+from beam_shards.features.tensor import Tensor
+from beam_shards.features.time import COUNTS, Timestamp
+from beam_shards.formats.example import wire_names
+from beam_shards.sidecars.manifest import Manifest, to_json_bytes
+
+_PACKAGE = "tensorflow_datasets.core.features"
+_WIRE_TYPES = {Wire.BYTES: "bytes", Wire.STRINGS: "bytes", Wire.FLOATS: "float", Wire.INTS: "int"}
+
+
+def sidecars(manifest: Manifest, schema: Schema) -> dict[str, bytes]:
+    splits = [
+        {
+            "name": name,
+            "shardLengths": [str(shard["records"]) for shard in split["shards"]],
+            "numBytes": str(sum(shard["files"]["tfrecord"]["size"] for shard in split["shards"])),
+            "filepathTemplate": "{SPLIT}-{SHARD_X_OF_Y}.{FILEFORMAT}",
+        }
+        for name, split in manifest["splits"].items()
+    ]
+    numbers = [*map(int, re.findall(r"\d+", manifest["version"])), 0, 0, 0][:3]
+    info = {
+        "name": re.sub(r"\W", "_", manifest["name"]),
+        "version": ".".join(map(str, numbers)),
+        "description": schema.description,
+        "fileFormat": "tfrecord",
+        "splits": splits,
+    }
+    if len(schema) == 2 and len(schema.labels) == 1:
+        pair = sorted(schema, key=schema.labels.__contains__)
+        info["supervisedKeys"] = {"tuple": {"items": [{"featureKey": name} for name in pair]}}  # type: ignore[assignment]
+    features = {name: _feature(feature) for name, feature in schema.items()}
+    documents = {
+        "dataset_info.json": info,
+        "features.json": _named("features_dict.FeaturesDict", featuresDict={"features": features}),
+        "schema.json": {name: ["var_len", _WIRE_TYPES[wire]] for name, wire in wire_names(schema)},
+        "stats.json": {"total_records": sum(s["counts"]["written"] for s in manifest["splits"].values())},
+    }
+    files = {name: to_json_bytes(document) for name, document in documents.items()}
+    for name, label in schema.labels.items():
+        names = label.names or []
+        # TFDS strips each line, and would then count the classes wrongly.
+        if re.fullmatch(r"\w[\w .-]*", name) and all(n.splitlines() == [n.strip()] for n in names):
+            files[f"{name}.labels.txt"] = "".join(f"{n}\n" for n in names).encode()
+    return files
+
+
+def _named(python_class: str, **settings: Any) -> dict[str, Any]:
+    return {"pythonClassName": f"{_PACKAGE}.{python_class}", **settings}
+
+
+def _plain(dtype: str, shape: Any = (), optional: bool = False, encoding: str = "none") -> dict[str, Any]:
+    dimensions = [size or -1 for size in shape]
+    settings = {"shape": {"dimensions": dimensions}, "dtype": dtype, "encoding": encoding, "optional": optional}
+    return _named("tensor_feature.Tensor", tensor=settings)
+
+
+@singledispatch
+def _feature(feature: Feature) -> dict[str, Any]:
+    return _plain("string", optional=feature.optional)
+
+
+@_feature.register
+def _(feature: Tensor) -> dict[str, Any]:
+    raw = Wire.BYTES in feature.wires.values()
+    if feature.optional and (raw or feature.shape):
+        # TFDS has a default only for a scalar, but it reads a missing list as an empty one.
+        flat = "string" if raw or feature.dtype == "bytes" else feature.dtype
+        return _plain(flat, [None] * (1 if raw else bool(feature.shape)))
+    dtype = "string" if feature.dtype == "bytes" else feature.dtype
+    return _plain(dtype, feature.shape, feature.optional, "bytes" if raw else "none")
+
+
+@_feature.register
+def _(feature: Timestamp) -> dict[str, Any]:
+    return _plain(COUNTS.dtype, optional=feature.optional)
+
+
+@_feature.register
+def _(feature: ClassLabel) -> dict[str, Any]:
+    if feature.many or feature.optional:
+        return _plain("int64", feature.ids.shape, feature.optional and not feature.many)
+    return _named("class_label_feature.ClassLabel", classLabel={"numClasses": len(feature.names or ())})
+
+
+@_feature.register
+def _(feature: Image) -> dict[str, Any]:
+    channels = {"RGB": 3, "RGBA": 4, "L": 1}.get(str(feature.mode))
+    if feature.optional or channels is None:  # TFDS would turn a mask's indices into colours.
+        return _plain("string", optional=feature.optional)
+    return _named("image_feature.Image", image={"shape": {"dimensions": [-1, -1, channels]}, "dtype": "uint8"})
