@@ -5,13 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from beam_shards.batch import BATCH_BYTES as BATCH_BYTES
+from beam_shards.batch import BATCH_ROWS as BATCH_ROWS
 from beam_shards.batch import Batch
 from beam_shards.features.base import Feature
-
-BATCH_BYTES = 2 << 20
-"""About what a batch should hold in memory: it stays in the processor's cache on its way to a sink."""
-
-BATCH_ROWS = 8192
 
 UNIT_BYTES = 64 << 20
 """The most input that the engine gathers into one unit, unless a single piece is larger."""
@@ -19,7 +16,8 @@ UNIT_BYTES = 64 << 20
 
 def piece_bytes(total_bytes: int) -> int:
     """Return how large to cut the pieces of so much input, so that a small one too keeps workers busy."""
-    return min(max(total_bytes // 32, 256 << 10), UNIT_BYTES)
+    # A power of two, so that a little more data leaves the old pieces as they were, to be reused.
+    return min(1 << max(total_bytes // 64, 128 << 10).bit_length(), UNIT_BYTES)
 
 
 class Piece(NamedTuple):
@@ -43,10 +41,12 @@ class Context:
     """What a source may know of the build.
 
     `features` are the declared ones, if any. Nothing in the folder `output` is input.
+    `delivered` is what the Beam graph has brought to this unit.
     """
 
     features: Mapping[str, Feature] = field(default_factory=dict)
     output: str | None = None
+    delivered: Iterable[Any] = ()
 
 
 @dataclass(frozen=True)

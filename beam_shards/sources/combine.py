@@ -1,0 +1,149 @@
+"""Several sources as one, and one source as several splits."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from beam_shards.batch import Batch
+from beam_shards.errors import InputError, UsageError, choices
+from beam_shards.features.base import Feature, to_list
+from beam_shards.ragged import Flags, Ragged
+from beam_shards.sources.base import Catalog, Context, Piece, Source
+from beam_shards.sources.from_beam import FromBeam
+from beam_shards.sources.generate import Generate
+
+_SPLIT_SEED = 0x5EED_5B11_7000_0001  # Unlike any shuffle's, or a split would fill only some shards.
+
+
+def as_source(given: Any, where: str, whole: bool = True) -> Source:
+    """Check a declared source, and make one of a list. `whole` says that it is all of a split."""
+    if isinstance(given, list | tuple) and given:
+        return as_source(given[0], where, whole) if len(given) == 1 else Chain.of(given, where)
+    if not isinstance(given, Source):
+        raise UsageError(f"{where} is {given!r:.60}, not a source; use e.g. bs.ImageFolder(path) or bs.Table(path)")
+    if isinstance(given, FromBeam) and not whole:
+        raise UsageError("FromBeam must be the whole source of a split; flatten or filter inside the Beam transform")
+    return given
+
+
+@dataclass(frozen=True)
+class Chain(Source):
+    """Sources that are read one after the other."""
+
+    sources: tuple[Source, ...]
+
+    @classmethod
+    def of(cls, given: Sequence[Any], where: str) -> "Chain":
+        sources, inputs = [], 0
+        for item in given:
+            source = as_source(item, f"an item of {where}", whole=False)
+            if isinstance(source, Generate):  # Number the inputs on, or the default keys would repeat.
+                source, inputs = dataclasses.replace(source, first_number=inputs), inputs + len(source.inputs)
+            sources.append(source)
+        return cls(tuple(sources))
+
+    @property
+    def listed(self) -> bool:
+        return all(source.listed for source in self.sources)
+
+    def open(self, context: Context) -> Catalog:
+        catalogs = list(enumerate(source.open(context) for source in self.sources))
+
+        def pieces(scratch: str) -> Iterator[Piece]:
+            for number, catalog in catalogs:
+                for piece in catalog.pieces(f"{scratch}/{number}"):
+                    stamp = piece.stamp and f"{number}:{piece.stamp}"
+                    yield piece._replace(data=[number, piece.data], stamp=stamp)
+
+        stamps = {f"{name} (source {n + 1})": stamp for n, c in catalogs for name, stamp in (c.stamps or {}).items()}
+        return Catalog(
+            None if any(catalog.stamps is None for _, catalog in catalogs) else stamps,
+            pieces,
+            lambda: common_hints([catalog.hints() for _, catalog in catalogs]),
+            sum(catalog.ignored for _, catalog in catalogs),
+        )
+
+    def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
+        for number, group in itertools.groupby(pieces, lambda piece: piece.data[0]):
+            yield from self.sources[number].read([piece._replace(data=piece.data[1]) for piece in group], context)
+
+
+def common_hints(hints: Sequence[Mapping[str, Feature]]) -> dict[str, Feature]:
+    """Return the hints that these sources do not disagree on; optional if any source lacks the field."""
+    common = {}
+    for name in dict.fromkeys(name for each in hints for name in each):
+        found = [each[name] for each in hints if name in each]
+        optional = any(feature.optional for feature in found) or any(each and name not in each for each in hints)
+        first, *others = (dataclasses.replace(feature, optional=optional) for feature in found)
+        if all(other == first for other in others):
+            common[name] = first
+    return common
+
+
+@dataclass(frozen=True)
+class Portion(Source):
+    """The examples of a source whose hash, as a fraction, is at least `low` and less than `high`."""
+
+    source: Source
+    low: float
+    high: float
+    by: str | None
+
+    @property
+    def listed(self) -> bool:
+        return self.source.listed
+
+    @property
+    def unique_keys(self) -> bool:
+        return self.source.unique_keys
+
+    def _takes(self, values: Ragged) -> Flags:
+        fractions = (values.hashes(_SPLIT_SEED) >> np.uint64(11)) / 2**53
+        return (self.low <= fractions) & (fractions < self.high)
+
+    def open(self, context: Context) -> Catalog:
+        catalog = self.source.open(context)
+        if not self.listed or self.by is not None:
+            return catalog
+
+        def pieces(scratch: str) -> Iterator[Piece]:
+            every = list(catalog.pieces(scratch))
+            return itertools.compress(every, self._takes(Ragged.of_texts([str(p.key) for p in every])).tolist())
+
+        return dataclasses.replace(catalog, pieces=pieces)
+
+    def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
+        for batch in self.source.read(pieces, context):
+            kept = batch.select(np.flatnonzero(self._takes(self._values(batch))))
+            # An example that cannot be read has only its key to go by.
+            takes = self._takes(Ragged.of_texts([reject.key for reject in batch.rejects]))
+            kept.rejects = list(itertools.compress(batch.rejects, takes.tolist()))
+            yield kept
+
+    def _values(self, batch: Batch) -> Ragged:
+        if self.by is None or not len(batch):
+            return batch.keys
+        if self.by not in batch.columns:
+            raise InputError(f"bs.split(by={self.by!r}) names no field; {choices(self.by, batch.columns)}")
+        values = to_list(batch.columns[self.by])
+        return Ragged.of_bytes([v if isinstance(v, bytes) else str(v).encode(errors="replace") for v in values])
+
+
+def split(source: Source | Sequence[Source], by: str | None = None, **shares: float) -> dict[str, Source]:
+    """Divide a source into splits, as in `split(source, train=0.9, val=0.1)`, which is the default.
+
+    An example's split follows from a hash of its key, or of the field `by`, and so stays the same
+    when data is added.
+    """
+    shares = shares or {"train": 0.9, "val": 0.1}
+    positive = all(isinstance(share, int | float) and share > 0 for share in shares.values())
+    if not positive or not math.isclose(sum(shares.values()), 1):
+        raise UsageError(f"the shares of bs.split must be positive and add up to 1, unlike {shares}")
+    whole = as_source(source, "the first argument of bs.split", whole=False)
+    bounds = [0.0, *itertools.accumulate(list(shares.values())[:-1]), 1.0]
+    return {name: Portion(whole, bounds[n], bounds[n + 1], by) for n, name in enumerate(shares)}

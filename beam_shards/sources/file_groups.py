@@ -1,0 +1,101 @@
+"""Files that belong together because they share a stem."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from braceexpand import braceexpand
+
+from beam_shards import storage
+from beam_shards.errors import InputError, NotFoundError, UsageError
+from beam_shards.features.audio import Audio
+from beam_shards.features.base import Feature
+from beam_shards.features.image import Image
+from beam_shards.features.structured import Json
+from beam_shards.formats.members import read_member
+from beam_shards.media import audio, image
+from beam_shards.sources.base import Catalog, Context, Piece
+from beam_shards.sources.listed import ListedFiles, piece_of
+from beam_shards.storage.listing import File, find, glob_regex
+
+_BY_SUFFIX: dict[str, Feature] = {
+    **dict.fromkeys(image.SUFFIXES, Image()),
+    **dict.fromkeys(audio.SUFFIXES, Audio()),
+    "json": Json(),
+}
+
+
+@dataclass(frozen=True, init=False)
+class FileGroups(ListedFiles):
+    """One example for each stem, with a field for each pattern: `FileGroups(root, audio="*.wav", meta="*.json")`.
+
+    The stem, which is also the key, is what a pattern's stars match. A pattern with no slash looks
+    in every folder. Files ending in .json, .txt, .cls and .npy are parsed; all others give bytes.
+    """
+
+    root: storage.PathLike
+    patterns: Mapping[str, str]
+
+    def __init__(self, root: storage.PathLike, **patterns: str) -> None:
+        storage.normalize(root)
+        if not patterns or not all(isinstance(glob, str) and "*" in glob for glob in patterns.values()):
+            raise UsageError("FileGroups needs a pattern with a star for each field, as in audio='*.wav'")
+        object.__setattr__(self, "root", root)
+        object.__setattr__(self, "patterns", patterns)
+
+    def open(self, context: Context) -> Catalog:
+        listing = find(self.root, output=context.output)
+        groups = self._group(listing.files)
+        hints = {}
+        for field, pattern in self.patterns.items():
+            first = next((files[field] for files in groups.values() if field in files), None)
+            if first is None:
+                raise NotFoundError(
+                    f"no file in {storage.redact(listing.root)} matches {field}={pattern!r}; check the pattern"
+                )
+            if hint := _BY_SUFFIX.get(first.name.rpartition(".")[2].lower()):
+                hints[field] = hint
+        stamps = {file.name: file.stamp for files in groups.values() for file in files.values()}
+        ignored = listing.ignored + len(listing.files) - len(stamps)
+        return Catalog(stamps, lambda _: self._pieces(groups, context), lambda: hints, ignored)
+
+    def _group(self, files: list[File]) -> dict[str, dict[str, File]]:
+        matchers = [
+            (field, glob_regex(glob if "/" in glob else f"**/{glob}"))
+            for field, pattern in self.patterns.items()
+            for glob in braceexpand(pattern, escape=False)
+        ]
+        groups: dict[str, dict[str, File]] = defaultdict(dict)
+        for file in files:
+            stems = [(field, _stem(match)) for field, regex in matchers if (match := regex.match(file.name))]
+            # Of "*.png" and "*.mask.png", the one that spells out more of the name takes the file.
+            for field, stem in stems:
+                if len(stem) == min(len(other) for _, other in stems):
+                    rival = groups[stem].setdefault(field, file)
+                    if rival != file:
+                        raise InputError(
+                            f"{rival.path} and {file.path} could both be {field!r} of {stem!r}; "
+                            "remove one, or narrow the pattern"
+                        )
+        return groups
+
+    def _pieces(self, groups: dict[str, dict[str, File]], context: Context) -> Iterator[Piece]:
+        needed = [name for name in self.patterns if not getattr(context.features.get(name), "optional", False)]
+        for stem in sorted(groups):
+            files = {field: groups[stem][field] for field in self.patterns if field in groups[stem]}
+            fault = ""
+            if lacking := next((field for field in needed if field not in files), None):
+                fault = (
+                    f"{next(iter(files.values())).name} has no partner for {lacking}={self.patterns[lacking]!r}; "
+                    "add one, or declare that field with optional=True"
+                )
+            yield piece_of(stem, files, fault=fault)
+
+    def _value(self, field: str, path: str, data: bytes, context: Context) -> Any:
+        return read_member(path.rpartition("/")[2], data, context.features.get(field))
+
+
+def _stem(match: re.Match[str]) -> str:
+    return "/".join(part.rstrip("/") for part in match.groups() if part)

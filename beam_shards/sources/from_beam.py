@@ -1,0 +1,42 @@
+"""Examples from any Beam transform."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from beam_shards.batch import Batch, Reject, gather
+from beam_shards.errors import UsageError
+from beam_shards.sources.base import UNIT_BYTES, Catalog, Context, Piece, Source
+from beam_shards.sources.generate import keyed
+
+
+@dataclass(frozen=True)
+class FromBeam(Source):
+    """The `(key, example)` pairs of a root transform, such as a BigQuery read.
+
+    The builder must declare its features. The graph deals the pairs by key into `partitions`
+    units, each of which sorts its share in memory; so choose about one for each 100 MB.
+    `stamp` is as for `Generate`.
+    """
+
+    ptransform: Any
+    stamp: Any = None
+    partitions: int = 64
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.ptransform, "expand"):
+            raise UsageError(f"FromBeam takes a Beam PTransform, not {type(self.ptransform).__name__}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The transform is part of the graph; workers need only the rest, and would have to import Beam."""
+        return {**vars(self), "ptransform": type(self.ptransform).__name__}
+
+    def open(self, context: Context) -> Catalog:
+        pieces = [Piece(number, UNIT_BYTES, None) for number in range(self.partitions)]
+        return Catalog(None if self.stamp is None else {"stamp": str(self.stamp)}, lambda _: pieces)
+
+    def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
+        rejects: list[Reject] = []
+        pairs = [pair for result in context.delivered if (pair := keyed(result, "", "FromBeam", rejects))]
+        yield from gather(sorted(pairs, key=lambda pair: pair[0]))
+        yield Batch([], [], sorted(rejects))

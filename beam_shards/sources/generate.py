@@ -1,0 +1,100 @@
+"""Examples from a user's function."""
+
+import functools
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from beam_shards.batch import KEY, Batch, Example, Reject, gather, reject_for
+from beam_shards.errors import SchemaError, UsageError
+from beam_shards.sources.base import UNIT_BYTES, Catalog, Context, Piece, Source
+
+_KEY_TEXT = re.compile("[^\ud800-\udfff]+")  # What UTF-8 can hold.
+
+
+@dataclass(frozen=True)
+class Generate(Source):
+    """`fn(input)` yields examples, or `(key, example)` pairs, for each of `inputs`.
+
+    We cannot see what the function reads, so give a `stamp` that you change when its data changes;
+    without one, nothing built earlier is taken as current. A unit of work takes `inputs_per_unit`
+    inputs, by default as many as make 64 units, or the square root of their number if that is more.
+    """
+
+    fn: Callable[[Any], Iterable[Any]]
+    inputs: Sequence[Any]
+    stamp: Any = None
+    _: KW_ONLY
+    inputs_per_unit: int | None = None
+    first_number: int = field(default=0, repr=False)
+
+    def __post_init__(self) -> None:
+        if not callable(self.fn):
+            raise UsageError("Generate takes a function first, as in bs.Generate(make, range(10)); do not call it")
+        if isinstance(self.inputs, str | bytes | set | frozenset) or not isinstance(self.inputs, Iterable):
+            raise UsageError(
+                f"Generate takes its inputs in a fixed order, not as {type(self.inputs).__name__}; pass a list"
+            )
+        if not isinstance(self.inputs, range):
+            object.__setattr__(self, "inputs", list(self.inputs))
+
+    def open(self, context: Context) -> Catalog:
+        count = len(self.inputs)
+        step = self.inputs_per_unit or max(-(-count // max(64, math.isqrt(count))), 1)
+        stamp = None if self.stamp is None else str(self.stamp)
+        # A piece's size is unknown, so it claims a whole unit.
+        pieces = [Piece([n, n + step], UNIT_BYTES, stamp and f"{stamp}:{n}") for n in range(0, count, step)]
+        return Catalog(None if stamp is None else {"stamp": stamp}, lambda _: pieces)
+
+    def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
+        rejects: list[Reject] = []
+        numbers = (n for piece in pieces for n in range(len(self.inputs))[slice(*piece.data)])
+        origins: list[int] = []  # The input of each example that is not yet in a batch.
+        examples = (pair for number in numbers for pair in self._examples(number, rejects, origins))
+        # The first batch is small, so that a sample does not wait long for a slow function.
+        for batch in itertools.chain(gather(examples, 16), [Batch([], [])]):
+            batch.rejects, batch.place = rejects[:], functools.partial(self._place, origins[:])
+            del rejects[:], origins[:]
+            yield batch
+
+    def _place(self, origins: list[int], row: int) -> str:
+        return f"input {self.inputs[origins[row]]!r:.80}"
+
+    def _examples(self, number: int, rejects: list[Reject], origins: list[int]) -> Iterator[tuple[str, Example]]:
+        name = f"Generate({getattr(self.fn, '__name__', type(self.fn).__name__)})"
+        prefix, count = f"{self.first_number + number}:", 0
+        try:
+            results = self.fn(self.inputs[number])
+            if isinstance(results, Mapping) or results is None:
+                raise SchemaError(f"gave {type(results).__name__}; yield examples, or return a list of them")
+            for result in results:
+                key = f"{prefix}{count}"
+                if (
+                    pair := (key, result)
+                    if type(result) is dict and KEY not in result
+                    else keyed(result, key, name, rejects)
+                ):
+                    origins.append(number)
+                    yield pair
+                count += 1
+        except Exception as error:
+            reject = reject_for(f"{prefix}{count}", error, name)
+            rejects.append(reject._replace(place=f"{self._place([number], 0)}, whose later examples are lost"))
+
+
+def keyed(result: Any, default_key: str, doer: str, rejects: list[Reject]) -> tuple[str, Example] | None:
+    """Return a result as a key and an example, or else add it to the rejects."""
+    key, example = result if isinstance(result, tuple) and len(result) == 2 else (None, result)
+    if not isinstance(example, Mapping):
+        rejects.append(Reject(default_key, f"{doer} gave {type(example).__name__}; give a dict, or (key, dict)"))
+        return None
+    key = example.get(KEY, default_key) if key is None else key
+    if not isinstance(key, str | int | np.integer) or not _KEY_TEXT.fullmatch(str(key)):
+        rejects.append(Reject(default_key, f"{doer} gave the key {key!r:.60}; give some text, or a whole number"))
+        return None
+    return str(key), {name: value for name, value in example.items() if name != KEY}

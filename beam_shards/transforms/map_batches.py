@@ -1,0 +1,139 @@
+"""A user's function on columns."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from beam_shards.batch import KEY, Batch, reject_for
+from beam_shards.errors import SchemaError, UsageError
+from beam_shards.features.base import Values, is_arrow, to_list
+from beam_shards.features.numbers import arrow_dtype, to_numbers
+from beam_shards.transforms.base import Run, Transform
+from beam_shards.transforms.functions import Calls
+
+
+@dataclass(frozen=True)
+class MapBatches(Calls, Transform):
+    """Replace each `batch_size` examples by `fn(columns)`, a dict of columns of one length.
+
+    A column of numbers comes as a NumPy array, any other as a list. If the function changes the
+    number of rows, the new keys are the batch's first key with `#0`, `#1` and so on, unless it
+    returns under "__key__" the key that each row came from.
+    """
+
+    fn: Callable[[dict[str, Any]], Mapping[str, Any]]
+    batch_size: int = 1000
+
+    one_to_one = False
+    independent = False
+    keeps_labels = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.batch_size, int) or self.batch_size < 1:
+            raise UsageError(f"MapBatches needs a batch_size of 1 or more, not {self.batch_size!r}")
+
+    def stream(self, batches: Iterable[Batch], run: Run) -> Iterator[Batch]:
+        self.prepare()
+        for batch in _resized(batches, self.batch_size):
+            try:
+                result = self._map(batch)
+            except Exception as error:
+                batch, result = self._without_culprits(batch, error, run)
+            if result is not None:
+                kept = len(set(result.key_texts).intersection(batch.key_texts))
+                run.tally.made += len(result) - kept
+                run.tally.filtered += {"MapBatches": len(batch) - kept}  # type: ignore[arg-type]
+                yield result
+
+    def _without_culprits(self, batch: Batch, error: Exception, run: Run) -> tuple[Batch, Batch | None]:
+        """Reject the examples that fail alone, and map the rest together. If that fails, reject them too."""
+        sound = []
+        for row, key in enumerate(batch.key_texts):
+            try:
+                self._map(batch.select([row]))
+                sound.append(row)
+            except Exception as own:
+                run.tally.rejects.append(reject_for(key, own, str(self)))
+        rest = batch.select(sound)
+        if 0 < len(rest) < len(batch):
+            try:
+                return rest, self._map(rest)
+            except Exception as again:
+                error = again
+        run.tally.rejects.extend(reject_for(key, error, str(self)) for key in rest.key_texts)
+        return rest, None
+
+    def _map(self, batch: Batch) -> Batch:
+        given = {name: _for_user(values) for name, values in batch.columns.items()}
+        result = self._ready({**given, KEY: list(batch.key_texts)})
+        if not isinstance(result, Mapping):
+            raise SchemaError(f"gave {type(result).__name__}; return a dict of columns")
+        columns = {name: _from_user(name, values) for name, values in result.items()}
+        if len(lengths := {len(values) for values in columns.values()}) != 1:
+            sizes = {name: len(values) for name, values in columns.items()}
+            raise SchemaError(f"gave columns of different lengths, {sizes}; return only those of the new length")
+        count, keys = lengths.pop(), batch.key_texts
+        if KEY in columns:
+            keys = list(to_list(columns.pop(KEY)))
+            if not set(keys).issubset(batch.key_texts):
+                raise SchemaError(f"gave new keys; leave {KEY!r} out to have them numbered")
+            if len(set(keys)) < len(keys):
+                numbers = {key: itertools.count() for key in keys}
+                keys = [f"{key}#{next(numbers[key])}" for key in keys]
+        elif count != len(batch):
+            keys = [f"{keys[0]}#{n}" for n in range(count)]
+        return Batch(keys, columns)
+
+
+def _resized(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
+    held: list[Batch] = []
+    for batch in batches:
+        start = 0
+        while start < len(batch):
+            stop = min(len(batch), start + size - sum(map(len, held)))
+            held.append(batch.select(np.arange(start, stop)))
+            start = stop
+            if sum(map(len, held)) == size:
+                yield _joined(held)
+                held = []
+    if held:
+        yield _joined(held)
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    columns = {}
+    for name in dict.fromkeys(name for batch in batches for name in batch.columns):
+        parts = [_for_user(batch.columns.get(name, [None] * len(batch))) for batch in batches]
+        alike = len({getattr(part, "dtype", None) for part in parts}) == 1 and isinstance(parts[0], np.ndarray)
+        plain = (part.tolist() if isinstance(part, np.ndarray) else part for part in parts)
+        columns[name] = np.concatenate(parts) if alike else [value for part in plain for value in part]
+    return Batch([key for batch in batches for key in batch.key_texts], columns)
+
+
+def _for_user(values: Values) -> Any:
+    """Return a column of the user's own, which the function may change."""
+    if is_arrow(values) and not values.null_count and (dtype := arrow_dtype(values.type)):
+        return np.array(to_numbers(values, np.dtype(dtype)))
+    items = to_list(values)
+    kinds = set(map(type, items))
+    if len(kinds) == 1 and issubclass(kind := kinds.pop(), int | float | np.number | np.bool_):
+        numbers = np.array(items)
+        if numbers.dtype.kind in "biu" or issubclass(kind, float | np.floating):  # Not huge ints made floats.
+            return numbers
+    return list(items)
+
+
+def _from_user(name: str, values: Any) -> Values:
+    if is_arrow(values):
+        return values.combine_chunks() if hasattr(values, "chunks") else values
+    if isinstance(values, list | tuple | range):
+        return list(values)
+    if not hasattr(values, "__array__") or not np.ndim(values):
+        raise SchemaError(f"gave {type(values).__name__} for {name!r}; return a list or an array for each field")
+    return np.array(values)
