@@ -1,0 +1,133 @@
+"""A `datasets.Dataset` with the same examples."""
+
+import copy
+import dataclasses
+import importlib.util
+import io
+import itertools
+import os
+import tempfile
+from collections.abc import Callable
+from functools import singledispatch
+from typing import Any
+
+import PIL.Image
+import pyarrow as pa
+
+from beam_shards.batch import KEY, Example, gather
+from beam_shards.errors import SchemaError, import_extra
+from beam_shards.features import infer
+from beam_shards.features.audio import Audio
+from beam_shards.features.base import Feature, to_list
+from beam_shards.features.image import Image
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.structured import Json
+from beam_shards.features.tensor import Tensor
+from beam_shards.features.text import Text
+from beam_shards.features.time import Date, Timestamp
+from beam_shards.media import image
+from beam_shards.reader.readable import Readable
+
+datasets = import_extra("datasets", "hf")
+
+_SAMPLE = 64
+
+Column = tuple[Any, Callable[[Any], Any] | None]
+"""A Hugging Face feature, and what turns one of our values into what Arrow stores for it."""
+
+
+def to_hf(dataset: Readable) -> Any:
+    source = copy.copy(dataset)
+    if not dataset.decoder.steps:  # Hugging Face keeps media as files too.
+        source.decoder = dataclasses.replace(dataset.decoder, media=False)
+    examples = iter(source)
+    sample = list(itertools.islice(examples, _SAMPLE))
+    ours = _mapped_features(source, sample) if dataset.decoder.steps and sample else dict(dataset.schema)
+    columns = {name: _column(feature) for name, feature in {**ours, KEY: Text()}.items()}
+    features = datasets.Features({name: theirs for name, (theirs, _) in columns.items()})
+    schema = features.arrow_schema
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "data.arrow")
+        with pa.ipc.new_stream(path, schema) as writer:
+            for batch in gather((example[KEY], example) for example in itertools.chain(sample, examples)):
+                arrays = []
+                for name, (_, convert) in columns.items():
+                    values = batch.key_texts if name == KEY else batch.columns.get(name, [None] * len(batch))
+                    if dataset.decoder.steps and name != KEY:
+                        values = _as_stored(name, ours[name], values, batch.key_texts)
+                    stored = [v if v is None or convert is None else convert(v) for v in to_list(values)]
+                    arrays.append(pa.array(stored, schema.field(name).type))
+                writer.write_batch(pa.record_batch(arrays, schema=schema))
+        # The mapping outlives the file's name. As a table in memory, it is not looked for by name when pickled.
+        table = pa.ipc.open_stream(pa.memory_map(path)).read_all()
+    info = datasets.DatasetInfo(description=dataset.schema.description, features=features)
+    return datasets.Dataset(table, info=info, fingerprint=os.urandom(8).hex())
+
+
+def _mapped_features(dataset: Readable, sample: list[Example]) -> dict[str, Feature]:
+    likely, features = dataset.decoder.features_after(dataset.schema), {}
+    for name in dict.fromkeys(name for example in sample for name in example if name != KEY):
+        values = [example.get(name) for example in sample]
+        hint = likely.get(name)
+        keeps = hint is not None and not isinstance(hint, Tensor) and infer.fits(hint, values)
+        feature = hint if hint is not None and keeps else infer.from_values(values)
+        lossless = {"format": None} if type(feature) is Image else {}
+        features[name] = dataclasses.replace(feature, optional=True, **lossless)
+    return features
+
+
+def _as_stored(name: str, feature: Feature, values: Any, keys: Any) -> list[Any]:
+    column, faults = feature.encode(values)
+    for row, reason in faults.items():
+        raise SchemaError(f"example {keys[row]!r}: {name!r} {reason}")
+    return feature.decode(column, media=False)
+
+
+@singledispatch
+def _column(feature: Feature) -> Column:
+    return datasets.Value("string" if isinstance(feature, Text) else "binary"), None
+
+
+@_column.register
+def _(feature: Json) -> Column:
+    return datasets.Json(), lambda value: feature.encode([value])[0].to_texts()[0]
+
+
+@_column.register
+def _(feature: Tensor) -> Column:
+    kind = datasets.Value("binary" if feature.dtype == "bytes" else feature.dtype)
+    for size in reversed(feature.shape):
+        kind = datasets.List(kind, size or -1)
+    return kind, (lambda value: value.tolist()) if len(feature.shape) > 1 else None
+
+
+@_column.register
+def _(feature: ClassLabel) -> Column:
+    label = datasets.ClassLabel(names=feature.names)
+    return datasets.List(label) if feature.many else label, None
+
+
+@_column.register
+def _(feature: Timestamp) -> Column:
+    zone = f", tz={feature.zone}" if feature.zone else ""
+    return datasets.Value("date32" if isinstance(feature, Date) else f"timestamp[{feature.unit}{zone}]"), None
+
+
+@_column.register
+def _(feature: Audio) -> Column:
+    decodes = importlib.util.find_spec("torchcodec") is not None  # Hugging Face's only decoder.
+    return datasets.Audio(decode=decodes), lambda data: {"bytes": data, "path": None}
+
+
+@_column.register
+def _(feature: Image) -> Column:
+    def convert(data: bytes) -> dict[str, Any]:
+        """Keep a file that Pillow alone turns into our pixels, and save any other as those pixels."""
+        opened = PIL.Image.open(io.BytesIO(data))
+        plain = opened.mode == feature.mode or (opened.mode, feature.mode) == ("L", "RGB")
+        turned = opened.getexif().get(0x0112, 1) != 1
+        if not plain or opened.has_transparency_data or turned:
+            data = image.encode(feature.to_array(data), "png", feature.quality)
+        return {"bytes": data, "path": None}
+
+    return datasets.Image(mode=None if feature.mode == "P" else feature.mode), convert

@@ -1,0 +1,58 @@
+"""Serve batches from large blocks that are fetched ahead, several at once."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from beam_shards.ragged import Ints, Ragged
+from beam_shards.reader.order import WINDOW_BLOCKS
+from beam_shards.reader.split import OnDamage, Raw, SplitReader
+
+BLOCK_BYTES = 4 << 20
+
+_FETCHERS = 8
+_MOST_BATCHES_AHEAD = 4096
+
+
+def read_by_blocks(reader: SplitReader, bounds: Ints, batches: Iterable[Ints], on_damage: OnDamage) -> Iterator[Raw]:
+    """Yield each batch's records, holding about two windows of blocks."""
+    pool = ThreadPoolExecutor(_FETCHERS, "beam_shards")
+    held: dict[int, Future[Raw]] = {}  # From the least lately wanted to the most.
+    waiting: deque[tuple[Ints, Ints, dict[int, Future[Raw]]]] = deque()
+    last_wanted: dict[int, int] = {}  # For each block, the last waiting batch that wants it.
+    try:
+        for number, positions in enumerate(batches):
+            blocks = bounds.searchsorted(positions, "right") - 1
+            futures = {}
+            for block in dict.fromkeys(blocks.tolist()):
+                future = held.pop(block, None)
+                held[block] = futures[block] = future or pool.submit(
+                    reader.read, np.arange(bounds[block], bounds[block + 1]), on_damage
+                )
+                last_wanted[block] = number
+            while len(held) > 2 * WINDOW_BLOCKS + len(futures):
+                del held[next(iter(held))]
+            waiting.append((positions, blocks, futures))
+            while len(last_wanted) > 2 * WINDOW_BLOCKS or len(waiting) > _MOST_BATCHES_AHEAD:
+                oldest = number + 1 - len(waiting)
+                last_wanted = {block: last for block, last in last_wanted.items() if last > oldest}
+                yield _pick(*waiting.popleft())
+        while waiting:
+            yield _pick(*waiting.popleft())
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _pick(positions: Ints, blocks: Ints, futures: dict[int, Future[Raw]]) -> Raw:
+    parts, places = [], []
+    for block, future in futures.items():
+        raw, wanted = future.result(), np.flatnonzero(blocks == block)
+        rows = raw.positions.searchsorted(positions[wanted])
+        found = raw.positions.searchsorted(positions[wanted], "right") > rows  # Not if it was damaged.
+        parts.append(raw.select(rows[found]))
+        places.append(wanted[found])
+    found_positions, keys, records = zip(*parts, strict=True)
+    joined = Raw(np.concatenate(found_positions), Ragged.concat(keys), Ragged.concat(records))
+    return joined.select(np.concatenate(places).argsort())

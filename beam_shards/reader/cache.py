@@ -1,0 +1,90 @@
+"""A folder of copies that processes share: remote blocks, unpacked shards, indexes of foreign shards."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import xxhash
+
+from beam_shards import storage
+from beam_shards.errors import NotFoundError, UsageError
+from beam_shards.sizes import parse_size
+from beam_shards.storage.base import Writer
+
+DEFAULT_SIZE = "50GB"
+
+_ENTRY = re.compile(r"[0-9a-f]{32}\.cached")
+
+
+@dataclass
+class Cache:
+    """Entries appear whole or not at all, so no lock is needed. The least lately used go first.
+
+    Only files named as entries are ever deleted. `keeps_remote` says whether the user asked for
+    a cache, and so for remote data to be copied into it.
+    """
+
+    folder: str
+    limit_bytes: int
+    keeps_remote: bool = False
+    _unswept_bytes: int | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, folder: storage.PathLike | None = None, size: int | str | None = None) -> "Cache":
+        default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "beam_shards")
+        path = storage.normalize(folder or os.environ.get("BEAM_SHARDS_CACHE") or default)
+        if storage.is_remote(path):
+            raise UsageError("cache_dir must be a local folder")
+        limit = parse_size(size or os.environ.get("BEAM_SHARDS_CACHE_SIZE") or DEFAULT_SIZE)
+        return cls(path, limit, folder is not None)
+
+    def _path(self, name: str) -> str:
+        return storage.join(self.folder, f"{xxhash.xxh3_128_hexdigest(os.fsencode(name))}.cached")
+
+    def file(self, name: str, make: Callable[[Writer], object]) -> str:
+        """Return the path of an entry, which `make` writes if it is absent. Open it soon: it can go."""
+        path = self._path(name)
+        try:
+            os.utime(path)
+        except PermissionError:
+            pass  # Somebody else's entry serves as well.
+        except OSError:
+            store = storage.at(path)
+            with store.create(path) as file:
+                make(file)
+            with contextlib.suppress(NotFoundError):
+                self._sweep(path, store.stat(path).size)
+        return path
+
+    def content(self, name: str, fetch: Callable[[], bytes], is_sound: Callable[[bytes], bool]) -> bytes:
+        """Return an entry's bytes, fetched again if they are absent or unsound. Only sound ones are kept."""
+        path = self._path(name)
+        store = storage.at(path)
+        with contextlib.suppress(NotFoundError):
+            if is_sound(data := store.read(path)):
+                self.file(name, lambda file: file.write(data))
+                return data
+            store.delete([path])
+        if is_sound(data := fetch()) and len(data) <= self.limit_bytes:
+            self.file(name, lambda file: file.write(data))
+        return data
+
+    def _sweep(self, newest: str, added_bytes: int) -> None:
+        """Keep a tenth of the limit free, so that the folder need be listed only once a tenth is written."""
+        slack = self.limit_bytes // 10
+        if self._unswept_bytes is not None and self._unswept_bytes + added_bytes <= slack:
+            self._unswept_bytes += added_bytes
+            return
+        self._unswept_bytes = 0
+        entries = []
+        for entry in os.scandir(self.folder):
+            if _ENTRY.fullmatch(entry.name):
+                with contextlib.suppress(FileNotFoundError):
+                    entries.append((entry.stat().st_mtime_ns, entry.path, entry.stat().st_size))
+        excess = sum(size for _, _, size in entries) - (self.limit_bytes - slack)
+        for _, path, size in sorted(entries):
+            if excess > 0 and path != newest:
+                storage.at(path).delete([path])
+                excess -= size

@@ -1,0 +1,194 @@
+"""Compare versions and splits by their indexes alone, in bounded memory."""
+
+import functools
+import itertools
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+import numpy as np
+
+from beam_shards import storage
+from beam_shards.errors import NotFoundError
+from beam_shards.ragged import Array, Ragged
+from beam_shards.reader.ahead import map_ahead
+from beam_shards.reader.load import open_split, open_version
+from beam_shards.reader.split import SplitReader
+from beam_shards.sidecars.manifest import BUILD, Version, read_schema
+
+RECORDS_A_PASS = 4_000_000
+"""How many records are held at once. More than that take further passes, each over a share of the hashes."""
+
+_SHOWN = 5
+
+
+class Leak(TypedDict):
+    """`count` examples of the first split are also in the second. `keys` are pairs of some of them."""
+
+    splits: list[str]
+    count: int
+    keys: list[list[str]]
+
+
+def _indexes(reader: SplitReader | None) -> Iterator[tuple[Array, Ragged]]:
+    """Yield each shard's content hashes and keys."""
+    if reader is not None:
+        for rows, keys in map_ahead(reader.read_index, range(len(reader.shards)), 8 if reader.remote else 1):
+            yield rows["hash"][1:], keys
+
+
+def _shares(count: int) -> Iterator[Callable[[Array], Array]]:
+    passes = np.uint64(-(-count // RECORDS_A_PASS))
+    for share in range(int(passes)):
+        yield functools.partial(lambda hashes, share: hashes % passes == share, share=share)
+
+
+def _found_in(ordered: Array, hashes: Array) -> tuple[Array, Array]:
+    """Return which hashes are among some sorted ones, and where."""
+    places = np.minimum(ordered.searchsorted(hashes), max(len(ordered) - 1, 0))
+    return ordered[places] == hashes if len(ordered) else np.zeros(len(hashes), bool), places
+
+
+def find_leaks(splits: Mapping[str, SplitReader]) -> list[Leak]:
+    """Find the examples that are in two splits, whatever their keys. All but the largest split are held."""
+    largest, *others = sorted(splits, key=lambda name: -len(splits[name]))
+    leaks: dict[tuple[int, int], Leak] = {}
+    names = [largest, *others]
+    for in_share in _shares(sum(len(splits[name]) for name in others)):
+        parts = [
+            (hashes[chosen], keys[chosen].packed(), np.full(chosen.sum(), number))
+            for number, name in enumerate(others, 1)
+            for hashes, keys in _indexes(splits[name])
+            for chosen in [in_share(hashes)]
+        ]
+        held, owners = (np.concatenate([part[column] for part in parts]) for column in (0, 2))
+        order = held.argsort(kind="stable")
+        held, owners, held_keys = (held[order], owners[order], Ragged.concat([part[1] for part in parts])[order])
+        # Each leaked example is counted against the largest split that has it.
+        first = held.searchsorted(held)
+        twin_owners = owners[first]
+        twins: dict[int, str] = {}
+        in_largest = np.zeros(len(held), bool)
+        for hashes, keys in _indexes(splits[largest]):
+            found, places = _found_in(held, hashes)
+            in_largest[places[found]] = True
+            for number in np.unique(owners[places[found]]):
+                shown = np.flatnonzero(found & (owners[places] == number))[:_SHOWN]
+                twins.update(zip(places[shown].tolist(), keys[shown].to_texts(), strict=True))
+        twin_owners[in_largest[first]] = 0
+        leaked = np.flatnonzero(twin_owners != owners)
+        for pair in sorted(set(zip(owners[leaked].tolist(), twin_owners[leaked].tolist(), strict=True))):
+            rows = leaked[(owners[leaked] == pair[0]) & (twin_owners[leaked] == pair[1])]
+            leak = leaks.setdefault(pair, {"splits": [names[number] for number in pair], "count": 0, "keys": []})
+            leak["count"] += len(rows)
+            named = (row for row in rows.tolist() if pair[1] or first[row] in twins)
+            for row in itertools.islice(named, _SHOWN - len(leak["keys"])):
+                own, twin = held_keys[np.array([row, first[row]])].to_texts()
+                leak["keys"].append([own, twin if pair[1] else twins[first[row]]])
+    return list(leaks.values())
+
+
+@dataclass
+class Keys:
+    """How many keys there are of one kind, and the first of them in the order of their text."""
+
+    count: int = 0
+    keys: list[str] = field(default_factory=list)
+
+    def add(self, keys: Ragged, most: int) -> None:
+        self.count += len(keys)
+        self.keys = sorted([*self.keys, *keys.to_texts()])[:most]
+
+
+@dataclass
+class SplitDiff:
+    added: Keys = field(default_factory=Keys)
+    removed: Keys = field(default_factory=Keys)
+    changed: Keys = field(default_factory=Keys)
+    unchanged: int = 0
+
+
+@dataclass
+class Diff:
+    """What differs from version `a` to version `b`. `schema` and `provenance` are lines to read."""
+
+    a: str
+    b: str
+    same_content: bool
+    splits: dict[str, SplitDiff]
+    schema: list[str]
+    provenance: list[str]
+
+
+def diff(a: storage.PathLike, b: storage.PathLike, most_keys: int = 1000) -> Diff:
+    """Compare two versions: keys added, removed and changed, and what changed in schema, parameters and code."""
+    sides = [open_version(a), open_version(b)]
+    splits = {}
+    for name in dict.fromkeys(name for _, version in sides for name in version.manifest["splits"]):
+        old, new = (open_split(*side, name) if name in side[1].manifest["splits"] else None for side in sides)
+        splits[name] = _diff_split(old, new, most_keys)
+    schemas = [{f.pop("name"): f for f in read_schema(*side)["features"]} for side in sides]
+    parts = [read_provenance(*side).get("parts", {}) for side in sides]
+    paths = (storage.redact(version.path) for _, version in sides)
+    same = len({version.manifest["digest"] for _, version in sides}) == 1
+    return Diff(*paths, same, splits, list(_schema_changes(*schemas)), changed_parts(*parts))  # type: ignore[call-arg, arg-type]
+
+
+def _diff_split(old: SplitReader | None, new: SplitReader | None, most: int) -> SplitDiff:
+    result = SplitDiff()
+    for in_share in _shares(max(len(old or ()), 1)):
+        parts = [(np.empty(0, np.uint64), Ragged.of_bytes([]))]
+        parts += [(h[chosen], k[chosen].packed()) for h, k in _indexes(old) for chosen in [in_share(k.hashes())]]
+        contents, keys = (np.concatenate([part[0] for part in parts]), Ragged.concat([part[1] for part in parts]))
+        order = keys.hashes().argsort()
+        contents, keys = contents[order], keys[order]
+        held, kept = keys.hashes(), np.zeros(len(keys), bool)
+        for new_contents, new_keys in _indexes(new):
+            chosen = in_share(new_keys.hashes())
+            new_contents, new_keys = new_contents[chosen], new_keys[chosen]
+            found, places = _found_in(held, new_keys.hashes())
+            kept[places[found]] = True
+            differs = contents[places[found]] != new_contents[found]
+            result.added.add(new_keys[~found], most)
+            result.changed.add(new_keys[found][differs], most)
+            result.unchanged += int((~differs).sum())
+        result.removed.add(keys[~kept], most)
+    return result
+
+
+def _schema_changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    for name in {**old, **new}:
+        if name not in old or name not in new:
+            yield f"field {name!r} was {'added' if name in new else 'removed'}"
+            continue
+        for setting in {**old[name], **new[name]}:
+            before, after = old[name].get(setting), new[name].get(setting)
+            if setting == "names" and before and after and before != after:
+                kept = "ids are kept" if after[: len(before)] == before else "ids have moved"
+                yield f"field {name!r} went from {len(before):,} to {len(after):,} classes; {kept}"
+            elif before != after:
+                yield f"field {name!r}: {setting} went from {before!r:.60} to {after!r:.60}"
+
+
+def read_provenance(store: storage.Store, version: Version | str) -> dict[str, Any]:
+    """Return the record of how a version was built; nothing if its `build` folder was not copied with it."""
+    try:
+        record: dict[str, Any] = json.loads(store.read(storage.join(getattr(version, "path", version), BUILD)))  # type: ignore[arg-type]
+    except (NotFoundError, ValueError):
+        return {}
+    return record
+
+
+def changed_parts(old: Mapping[str, Sequence[str]], new: Mapping[str, Sequence[str]]) -> list[str]:
+    """Say which parts of two fingerprints differ. A part is a digest, and maybe a value to show."""
+    lines = []
+    for name in {**old, **new} if old and new else ():
+        before, after = old.get(name), new.get(name)
+        if before is None or after is None:
+            lines.append(f"{name} is {'new' if before is None else 'gone'}")
+        elif before[0] != after[0]:
+            lines.append(
+                f"{name} went from {before[1]} to {after[1]}" if before[1:] != after[1:] else f"{name} changed"
+            )
+    return lines

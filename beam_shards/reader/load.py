@@ -1,0 +1,93 @@
+"""`bs.load`."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from beam_shards import storage
+from beam_shards.errors import NotFoundError, UsageError, choices
+from beam_shards.features.base import Feature
+from beam_shards.features.schema import Schema
+from beam_shards.reader.cache import Cache
+from beam_shards.reader.dataset import Dataset
+from beam_shards.reader.decoding import Decoder
+from beam_shards.reader.split import SplitReader
+from beam_shards.sidecars.manifest import Version, find_version, read_schema
+
+_BOUND = r"\s*(-?\d+|-?\d*\.?\d+%)?\s*"
+_SPLIT = re.compile(rf"([^\[\]]+?)(?:\[{_BOUND}:{_BOUND}\])?")
+
+
+def load(
+    path: storage.PathLike,
+    split: str = "train",
+    *,
+    format: str | None = None,
+    fields: Sequence[str] | None = None,
+    decode: bool = True,
+    on_error: str = "raise",
+    features: Mapping[str, Feature] | None = None,
+    cache_dir: storage.PathLike | None = None,
+    cache_size: int | str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Open a split of a dataset, or anyone's shards. Nothing but the manifest and schema is read yet.
+
+    `path` is a dataset's folder, which means its highest version, or a version's. `split` may
+    slice, as in "train[:10%]". `decode=False` leaves media as bytes, and `on_error="warn"` passes
+    over damage and lists it in `ds.skipped`. The result is a `Dataset`, or for remote shards
+    that have no index, a stream.
+    """
+    path = storage.normalize(path)
+    if not isinstance(split, str) or not (parts := _SPLIT.fullmatch(split)):
+        raise UsageError(f"{split!r} is not a split; write e.g. 'train', 'train[:10%]' or 'train[100:200]'")
+    name, *bounds = parts.groups()
+    store, cache = storage.at(path, storage_options), Cache.of(cache_dir, cache_size)
+    chosen = [fields] if isinstance(fields, str) else fields
+    if version := find_version(store, path):
+        if features is not None:
+            raise UsageError("features= is for shards that have no schema; to read fewer fields, pass fields=")
+        reader = open_split(store, version, name, format, cache)
+        decoder = Decoder(only_fields(reader.schema, chosen), decode)
+        dataset = Dataset(reader, decoder, on_error, version.path, name, version.manifest)
+    else:
+        raise NotFoundError(f"{storage.redact(path)} holds no dataset; check the path")
+    return dataset[slice(*(_position(bound, len(dataset)) for bound in bounds))] if any(bounds) else dataset
+
+
+def open_version(path: storage.PathLike, options: Mapping[str, Any] | None = None) -> tuple[storage.Store, Version]:
+    """Find a version that beam_shards built, or say that there is none."""
+    path = storage.normalize(path)
+    store = storage.at(path, options)
+    if (version := find_version(store, path)) is None:
+        raise NotFoundError(
+            f"{storage.redact(path)} holds no built dataset; give a folder such as out/NAME or out/NAME/1.0.0"
+        )
+    return store, version
+
+
+def open_split(
+    store: storage.Store, version: Version, split: str, format: str | None = None, cache: Cache | None = None
+) -> SplitReader:
+    """Without a format, take the first that is not compressed."""
+    manifest, where = version.manifest, storage.redact(version.path)
+    if split not in manifest["splits"]:
+        raise NotFoundError(f"{where} has no split {split!r}; {choices(split, manifest['splits'])}")
+    formats = [sink["type"] for sink in sorted(manifest["sinks"], key=lambda sink: bool(sink.get("compression")))]
+    if format is not None and format not in formats:
+        raise NotFoundError(f"{where} was not built in the format {format!r}; {choices(format, formats)}")
+    schema = Schema.from_json(read_schema(store, version))
+    return SplitReader.of(version, split, schema, format or formats[0], store, cache or Cache.of())
+
+
+def only_fields(schema: Schema, fields: Sequence[str] | None) -> Schema:
+    return schema if fields is None else schema.only(name for name in fields if name != "__key__")
+
+
+def _position(bound: str | None, count: int) -> int | None:
+    if bound is None or not bound.endswith("%"):
+        return None if bound is None else int(bound)
+    share = float(bound[:-1])
+    if abs(share) > 100:
+        raise UsageError(f"a slice cannot reach {bound}; use 100% at most")
+    return round(count * (share + 100 * (share < 0)) / 100)

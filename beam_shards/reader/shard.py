@@ -1,0 +1,97 @@
+"""One shard and its index, opened and checked against the manifest."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO, NamedTuple
+
+import google_crc32c
+
+from beam_shards import storage
+from beam_shards.errors import CorruptDataError, NotFoundError
+from beam_shards.reader.cache import Cache
+from beam_shards.sidecars.manifest import File, damaged
+from beam_shards.storage.base import RangeReader, Writer
+
+CHUNK_BYTES = 1 << 20
+
+
+class OpenShard(NamedTuple):
+    """Readers of a shard's index and of its records. `fault` is damage that spares some records."""
+
+    index: RangeReader
+    records: RangeReader
+    fault: CorruptDataError | None = None
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A shard in one format. The paths in `file` and `index` are whole."""
+
+    count: int
+    file: File
+    index: File
+    gzipped: bool = False
+
+    @property
+    def path(self) -> str:
+        return self.file["path"]
+
+    def open(self, store: storage.Store, cache: Cache) -> OpenShard:
+        index = self.open_index(store, cache)
+        try:
+            if self.gzipped:
+                return OpenShard(index, self._unpacked(store, cache))
+            # A remote shard is not asked its size, which would double the cost of one record.
+            size = self.file["size"] if storage.is_remote(self.path) else store.stat(self.path).size
+            fault = damaged(self.path, f"has {size:,} bytes, not {self.file['size']:,}")
+            return OpenShard(index, store.ranges(self.path), fault if size != self.file["size"] else None)
+        except NotFoundError:
+            raise damaged(self.path, "is missing") from None
+
+    def open_index(self, store: storage.Store, cache: Cache) -> RangeReader:
+        path, wanted = self.index["path"], (self.index["size"], self.index["crc32c"])
+
+        def is_sound(data: bytes) -> bool:
+            return (len(data), google_crc32c.value(data)) == wanted
+
+        try:
+            if not storage.is_remote(path):
+                if measure(store, path) == wanted:
+                    return store.ranges(path)
+            else:
+                name = f"{storage.redact(path)} {wanted}"
+                data = (
+                    cache.content(name, lambda: store.read(path), is_sound) if cache.keeps_remote else store.read(path)
+                )
+                if is_sound(data):
+                    return lambda size, start: data[start : start + size]
+        except NotFoundError:
+            raise damaged(self.path, f"has lost its index {storage.redact(path)}") from None
+        raise damaged(self.path, f"has a wrong or damaged index, {storage.redact(path)}")
+
+    def _unpacked(self, store: storage.Store, cache: Cache) -> RangeReader:
+        def unpack(out: Writer) -> None:
+            try:
+                with store.open(self.path) as packed, gzip.open(packed) as file:
+                    for chunk in chunks(file):  # type: ignore[arg-type]
+                        out.write(chunk)
+            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+                raise damaged(self.path, f"cannot be unpacked ({error})") from None
+
+        path = cache.file(f"unpacked {storage.redact(self.path)} {store.stat(self.path).stamp}", unpack)
+        return storage.at(path).ranges(path)
+
+
+def chunks(file: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: file.read(CHUNK_BYTES), b"")
+
+
+def measure(store: storage.Store, path: str) -> tuple[int, int]:
+    """Return a file's size and its CRC-32C."""
+    size = crc = 0
+    with store.open(path) as file:
+        for chunk in chunks(file):
+            size, crc = size + len(chunk), google_crc32c.extend(crc, chunk)
+    return size, crc
