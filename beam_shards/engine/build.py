@@ -1,0 +1,86 @@
+"""`bs.build`."""
+
+import argparse
+import dataclasses
+import shlex
+from collections.abc import Sequence
+
+from beam_shards import storage
+from beam_shards.builder import Builder
+from beam_shards.engine import versions
+from beam_shards.engine.job import Job
+from beam_shards.engine.local import run_local
+from beam_shards.engine.result import BuildResult
+from beam_shards.errors import BuildError, UsageError, VersionError
+from beam_shards.reader.compare import read_provenance
+from beam_shards.sidecars.manifest import read_manifest
+
+_LOCAL_RUNNERS = ("direct", "fnapi", "switchingdirect", "bundlebaseddirect")
+
+
+def build(
+    builder: Builder | type[Builder],
+    out: storage.PathLike,
+    *,
+    workers: int | None = None,
+    overwrite: bool = False,
+    base: storage.PathLike | None = None,
+    limit: int | None = None,
+    beam_args: Sequence[str] = (),
+    wait: bool = True,
+    progress: bool = True,
+) -> BuildResult:
+    """Build a version at `out/<name>/<version>`, or find it up to date.
+
+    A version that exists from other code, parameters or inputs is refused, unless `overwrite`.
+    `base` names an earlier version whose label ids are kept and whose unchanged records are
+    reused. `limit` makes a trial of so many examples a split. `beam_args` choose and configure the
+    runner; without `wait`, a build on a cluster returns once it is submitted.
+    """
+    for name, value in (("workers", workers), ("limit", limit)):
+        if value is not None and (not isinstance(value, int) or value < 1):
+            raise UsageError(f"{name} is a whole number above 0, not {value!r}")
+    beam_args = shlex.split(beam_args) if isinstance(beam_args, str) else list(beam_args)
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--runner", nargs="?")
+    runner = parser.parse_known_args(beam_args)[0].runner or "DirectRunner"
+    local = runner.rpartition(".")[2].lower().removesuffix("runner") in _LOCAL_RUNNERS
+    job = Job.of(
+        builder, out, overwrite=overwrite, base=base and str(base), limit=limit, runner=runner, distributed=not local
+    )
+    with job.store.lock(job.staging_path) as held:
+        if held is False:
+            raise VersionError(
+                f"another process is building {job.version_path}; wait for it, or choose another --version"
+            )
+        # A cluster's workers may outlive the driver that started them, and its lock.
+        job = dataclasses.replace(job, exclusive=bool(held) and local)
+        if not _is_built(job):
+            if local:
+                run_local(job, workers or _cores(), beam_args, progress)
+            else:
+                from beam_shards.engine.cluster import run_on_cluster
+
+                if submitted := run_on_cluster(job, beam_args, workers, wait):
+                    return submitted
+    manifest, provenance = (read_manifest(job.store, job.version_path), read_provenance(job.store, job.version_path))
+    if manifest is None:
+        raise BuildError(f"{runner} finished, but {job.version_path} has no manifest; see the runner's logs")
+    return BuildResult(
+        job.version_path, "built" if provenance.get("job") == job.id else "up to date", manifest, provenance
+    )
+
+
+def _is_built(job: Job) -> bool:
+    """Answer without Beam, and without workers, where the graph would find nothing to do."""
+    if not versions.may_exist(job):
+        return False
+    from beam_shards.engine.plan import Survey
+
+    return versions.is_built(job, Survey.of(job).fingerprint)
+
+
+def _cores() -> int:
+    import loky
+
+    return int(loky.cpu_count())  # It heeds a container's quota too.

@@ -1,0 +1,103 @@
+"""The one Beam graph. Its elements are units of work, never examples, and its size is fixed.
+
+It has one leaf, no side inputs and no tagged outputs, and spreads work with `GroupByKey`: that is
+what every runner gets right.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+import xxhash
+from apache_beam.metrics import Metrics
+from apache_beam.transforms.window import GlobalWindows
+
+from beam_shards.engine.job import Job
+from beam_shards.engine.messages import ROUNDS, Baton, Unit, produce_name
+from beam_shards.engine.workers import Workers
+from beam_shards.sources.from_beam import FromBeam
+
+_COUNTED = ("read", "made", "rejected", "written")
+
+
+class _Lay(beam.DoFn):  # type: ignore[misc]
+    def __init__(self, workers: Workers, round: int) -> None:
+        self._workers, self._round = workers, round
+
+    def process(self, group: tuple[str, Iterable[Any]]) -> Iterator[tuple[str, Any]]:
+        for message in self._workers.lay(self._round, group[1]):
+            yield getattr(message, "name", ""), message
+
+
+class _Scatter(beam.DoFn):  # type: ignore[misc]
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+
+    def process(self, group: tuple[str, Iterable[Any]]) -> Iterator[tuple[str, Any]]:
+        for message in group[1]:
+            if isinstance(message, Unit) and message.stage == "scatter":
+                yield from self._workers.scatter(message)
+            else:
+                yield group[0], message
+
+
+class _Run(beam.DoFn):  # type: ignore[misc]
+    """Takes a unit, grouped with whatever was sent to it, and gives its receipt."""
+
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+
+    def process(self, group: tuple[str, Iterable[Any]]) -> Iterator[tuple[str, Any]]:
+        # A runner's group can be read again, and so need not be held in memory.
+        message = next((item for item in group[1] if isinstance(item, Unit | Baton)), None)
+        if isinstance(message, Unit):
+            yield from self._counted(self._workers.submit(message, (x for x in group[1] if not isinstance(x, Unit))))
+        elif message is not None:
+            yield "", message
+
+    def finish_bundle(self) -> Iterator[Any]:
+        return map(GlobalWindows.windowed_value, self._counted(self._workers.drain()))
+
+    def _counted(self, results: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+        for result in results:
+            if isinstance(result, dict):
+                counts = {name: result.get(name, 0) for name in _COUNTED}
+                for name, count in {**counts, "filtered": sum(result.get("filtered", {}).values())}.items():
+                    Metrics.counter("beam_shards", name).inc(count)
+            yield "", result
+
+
+def _alone(pair: tuple[str, Any]) -> tuple[str, list[Any]]:
+    return pair[0], [pair[1]]
+
+
+def _deal(pair: Any, split: str, partitions: int) -> tuple[str, Any]:
+    key = str(pair[0]) if isinstance(pair, tuple) and pair else ""
+    return produce_name(split, xxhash.xxh3_64_intdigest(key.encode(errors="replace"), 1) % partitions), pair
+
+
+def attach(pipeline: Any, job: Job, workers: Workers) -> Any:
+    """Add the build to a pipeline."""
+    keyed = tuple[str, Any]
+    foreign = [
+        pipeline
+        | f"Read {name}" >> split.source.ptransform
+        | f"Deal {name}" >> beam.Map(_deal, name, split.source.partitions).with_output_types(keyed)
+        for name, split in job.spec.splits.items()
+        if isinstance(split.source, FromBeam)
+    ]
+    flow = pipeline | "Start" >> beam.Create([("", [""])])
+    for round, (step, stage) in enumerate(ROUNDS):
+        flow |= step >> beam.ParDo(_Lay(workers, round)).with_output_types(keyed)
+        if stage is None:
+            break
+        if job.distributed and stage in ("Sift", "Write"):
+            flow |= f"Spread spills for {stage}" >> beam.GroupByKey()
+            flow |= f"Scatter for {stage}" >> beam.ParDo(_Scatter(workers)).with_output_types(keyed)
+        if round == 0 and foreign:
+            flow = [flow, *foreign] | "Join sources" >> beam.Flatten()
+        grouped = job.distributed or (round == 0 and foreign)
+        flow |= f"Spread {stage}" >> (beam.GroupByKey() if grouped else beam.Map(_alone))
+        flow |= stage >> beam.ParDo(_Run(workers)).with_output_types(keyed)
+        flow |= f"Await {stage}" >> beam.GroupByKey()
+    return flow

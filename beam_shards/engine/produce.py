@@ -1,0 +1,176 @@
+"""Make a unit's records from its pieces, and the stage that spills them."""
+
+import dataclasses
+import itertools
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from beam_shards.batch import Batch, Reject, Tally
+from beam_shards.engine import progress
+from beam_shards.engine.check import SHOWN_REJECTS, checked, counted, stop_if_hopeless, transformed
+from beam_shards.engine.job import Job
+from beam_shards.engine.messages import Unit
+from beam_shards.engine.reuse import Base, origins_of
+from beam_shards.engine.secrets import scrubber
+from beam_shards.engine.spill import Run, Spiller
+from beam_shards.engine.work import PLAN, Receipt, Work
+from beam_shards.features.schema import Schema
+from beam_shards.features.statistics import Statistics, merge
+from beam_shards.formats import example
+from beam_shards.formats.records import Records
+from beam_shards.ragged import Array, Ragged
+from beam_shards.sources.base import Piece
+
+PIECES = "pieces"
+ROW_BITS = 40
+"""A record's position in its split is its unit's number, and then so many bits for its row."""
+
+_HOPELESS_REJECTS = 1000
+
+
+def load_pieces(work: Work, span: Sequence[int]) -> list[Piece]:
+    return list(itertools.starmap(Piece, json.loads(work.store.read(work.at(PIECES), *span))))
+
+
+class Producer:
+    """Yields a unit's records with their origins, and keeps the account of them."""
+
+    def __init__(self, job: Job, work: Work, unit: Unit, schema: Schema, delivered: Iterable[Any] = ()) -> None:
+        self._job, self._work, self._unit, self._schema = job, work, unit, schema
+        self._split = job.spec.splits[unit.split]
+        self._context = dataclasses.replace(job.context(unit.split), delivered=delivered)
+        self._recipe = work.load(PLAN)["splits"][unit.split]["recipe"]
+        self._base = Base.of(job.base_path, unit.split, job.id)
+        self._tally = Tally()
+        self._tallies: list[list[Any]] = []
+        self._reused = 0
+
+    def __iter__(self) -> Iterator[tuple[Records, Array]]:
+        pieces, transforms = load_pieces(self._work, self._unit.args["pieces"]), self._split.transforms
+        if self._split.by_listing:
+            return self._by_example(pieces)
+        if not transforms or self._split.dedup or self._job.limit:  # Nothing here is worth reusing.
+            return ((records, np.zeros(len(records), np.uint64)) for records in self._made(pieces))
+        independent = all(transform.independent for transform in transforms)
+        return self._by_group([[piece] for piece in pieces] if independent else [pieces])
+
+    def _made(self, pieces: Sequence[Piece]) -> Iterator[Records]:
+        spec, tally = self._job.spec, self._tally
+        read: Iterable[Batch] = counted(
+            self._split.source.read(pieces, self._context), tally, self._unit.args.get("limit")
+        )
+        for batch in transformed(spec, self._unit.split, spec.features or {}, self._watched(read), tally):
+            if len(batch) and len(records := checked(spec, self._schema, batch, tally)):
+                yield records
+
+    def _watched(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            stop_if_hopeless(self._job.spec, self._unit.split, self._tally, _HOPELESS_REJECTS)
+            yield batch
+
+    def _by_example(self, pieces: list[Piece]) -> Iterator[tuple[Records, Array]]:
+        origins = origins_of([piece.stamp for piece in pieces], self._recipe)
+        by_key = dict(zip((piece.key for piece in pieces), origins.tolist(), strict=True))
+        found = self._base.find_each(origins) if self._base else np.full(len(pieces), -1)
+        cuts = [0, *(np.flatnonzero(np.diff(found < 0)) + 1).tolist(), len(pieces)]
+        for start, stop in itertools.pairwise(cuts):
+            if self._base and found[start] >= 0:
+                made = self._taken(self._base, found[start:stop], stop - start, 0, {})
+            else:
+                made = self._made(pieces[start:stop])
+            for records in made:
+                yield records, np.array([by_key[key] for key in records.keys.to_texts()], np.uint64)
+
+    def _by_group(self, groups: list[list[Piece]]) -> Iterator[tuple[Records, Array]]:
+        stamps = [[piece.stamp for piece in group] for group in groups]
+        origins = origins_of([None if None in each else repr(each) for each in stamps], self._recipe)
+        tally = self._tally
+        for group, origin in zip(groups, origins, strict=True):
+            read, made, filtered = tally.read, tally.made, Counter(tally.filtered)
+            found = self._base and self._base.find_all(origin)
+            for records in self._taken(self._base, found[0], *found[1]) if self._base and found else self._made(group):
+                yield records, np.full(len(records), origin)
+            self._tallies.append([int(origin), tally.read - read, tally.made - made, tally.filtered - filtered])
+
+    def _taken(self, base: Base, positions: Array, read: int, made: int, filtered: Any) -> Iterator[Records]:
+        self._tally.read += read
+        self._tally.made += made
+        self._tally.filtered.update(filtered)
+        self._reused += len(positions)
+        return base.records(positions, self._schema)
+
+    def receipt(self, folder: str) -> Receipt:
+        """Save the rejects, and return the account."""
+        tally, path = self._tally, f"{folder}/rejected.jsonl"
+        files: list[list[Any]] = []
+        if tally.rejects:
+            data = _reject_lines(self._job, self._unit.split, tally.rejects)
+            self._work.store.put(path, data)
+            files.append([path, len(data)])
+        return {
+            "read": tally.read,
+            "made": tally.made,
+            "filtered": dict(tally.filtered),
+            "rejected": len(tally.rejects),
+            "reject_files": [path] * len(files),
+            "left_out": dict.fromkeys(sorted(tally.left_out), 1),
+            "reused": self._reused,
+            "tallies": self._tallies,
+            "files": files,
+        }
+
+
+def _reject_lines(job: Job, split: str, rejects: list[Reject]) -> bytes:
+    scrub, lines, traces = scrubber(job.spec.parameters), [], 0
+    for reject in rejects:
+        traces += bool(reject.traceback)
+        parts = reject._replace(traceback=reject.traceback * (traces <= SHOWN_REJECTS))._asdict()
+        lines.append(json.dumps({"split": split, "key": "", **{n: scrub(text) for n, text in parts.items() if text}}))
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def summarized_early(job: Job, split: str, schema: Schema) -> bool:
+    """Whether spilled records are final, so that statistics need not wait for the writer to decode them."""
+    return not schema.open_labels and not job.spec.splits[split].dedup
+
+
+def produce(job: Job, work: Work, unit: Unit, delivered: Iterable[Any], folder: str) -> Receipt:
+    """Spill a unit's records, sorted by the hash of their keys or by position; and what the sift needs."""
+    split, schema, number = job.spec.splits[unit.split], work.schema, unit.args["number"]
+    by_hash = split.shuffled and not split.by_listing
+    # A listing's keys were compared in the plan, and a shuffle brings equal keys together by itself.
+    check_keys = not (split.by_listing or split.shuffled or split.source.unique_keys)
+    spillers = {name: Spiller(f"{folder}/{name}") for name in ("spills", "key_spills", "copy_spills")}
+    producer = Producer(job, work, unit, schema, delivered)
+    statistics: Statistics = {}
+    labels: dict[str, dict[str, int]] = {name: {} for name in schema.open_labels}
+    count = weight = 0
+    for records, origins in producer:
+        positions = np.arange(len(records), dtype=np.uint64) + np.uint64((number << ROW_BITS) + count)
+        order = records.keys.hashes(job.spec.seed) if by_hash else positions
+        spillers["spills"].add(Run.of(order, records.keys, records.payloads, hash=records.hashes, origin=origins))
+        if check_keys:
+            spillers["key_spills"].add(Run.of(records.keys.hashes(job.spec.seed), records.keys))
+        if split.dedup:
+            content = _content(records, split.dedup.fields)
+            spillers["copy_spills"].add(Run.of(content.hashes(1), records.keys, hash=content.hashes(2), origin=order))
+        if summarized_early(job, unit.split, schema):
+            merge([records.summarize()], statistics)
+        for name, label in schema.open_labels.items():
+            labels[name] |= dict.fromkeys(label.found_in(records.columns[name]), 1)
+        count, weight = count + len(records), weight + int(records.weights.sum())
+        progress.advance(len(records), int(records.payloads.lengths.sum()))
+    receipt = producer.receipt(folder)
+    for name, spiller in spillers.items():
+        spills = spiller.finish()
+        receipt[name] = spills  # type: ignore[literal-required]
+        receipt["files"] += [[spill.path, spill.size] for spill in spills]
+    return {**receipt, "statistics": statistics, "labels": labels, "extents": [[number, count, weight]]}
+
+
+def _content(records: Records, fields: Sequence[str]) -> Ragged:
+    return example.encode(records.schema.only(fields), records.columns) if fields else records.payloads

@@ -1,0 +1,225 @@
+"""A fixed sample of each split, run through everything before any worker starts."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from beam_shards.batch import Batch, Tally
+from beam_shards.engine.check import checked, counted, rejects_error, stop_if_hopeless, transformed
+from beam_shards.engine.job import Job
+from beam_shards.errors import BuildError, SchemaError, choices
+from beam_shards.features import infer
+from beam_shards.features.base import Feature, to_list
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.schema import Schema
+from beam_shards.formats.records import Records
+from beam_shards.ragged import Ragged
+from beam_shards.sources.base import Catalog, Piece
+from beam_shards.sources.combine import common_hints
+from beam_shards.sources.from_beam import FromBeam
+
+_MEASURED = 16
+_INFERRED_FROM = 128
+_MOST_READ = 1024  # Once anything has come through the filters.
+_MOST_BYTES = 1 << 20
+
+
+class SplitSample:
+    """The first examples of a stream, or those of smallest hash in a listing, which come from all its folders."""
+
+    def __init__(self, job: Job, name: str, catalog: Catalog, scratch: str) -> None:
+        self.job, self.name, self.catalog, self.scratch = job, name, catalog, scratch
+        self.spec = job.spec.splits[name]
+        self.tally = Tally()
+        self.given: list[Batch] = []
+        self.made: list[Batch] = []
+        self.records: list[Records] = []
+
+    @cached_property
+    def listing(self) -> list[Piece]:
+        """All pieces of a listed source."""
+        return list(self.catalog.pieces(self.scratch)) if self.spec.source.listed else []
+
+    @cached_property
+    def keys(self) -> Ragged:
+        return Ragged.of_texts([str(piece.key) for piece in self.listing])
+
+    @cached_property
+    def hash_order(self) -> list[int]:
+        order: list[int] = self.keys.hashes().argsort(kind="stable").tolist()
+        return order
+
+    @cached_property
+    def hints(self) -> Mapping[str, Feature]:
+        """The likely features of the transforms' output."""
+        hints = self.catalog.hints() if self.job.spec.features is None else {}
+        for transform in self.spec.transforms:
+            hints = transform.features_after(hints)
+        return hints
+
+    def read(self, mixed: bool) -> Iterator[Batch]:
+        """Yield the source's examples a few at a time, so that no more are transformed than are taken."""
+        source, context = self.spec.source, self.job.context(self.name)
+        if source.listed:
+            pieces: Iterator[Piece] = (self.listing[n] for n in self.hash_order) if mixed else iter(self.listing)
+        else:
+            pieces = iter(() if isinstance(source, FromBeam) else self.catalog.pieces(self.scratch))
+        while group := list(itertools.islice(pieces, _MEASURED if source.listed else 1)):
+            for batch in source.read(group, context):
+                for start in range(0, max(len(batch), 1), _MEASURED):
+                    part = batch.select(np.arange(start, min(start + _MEASURED, len(batch))))
+                    part.rejects = () if start else batch.rejects
+                    yield part
+
+    def _watched(self) -> Iterator[Batch]:
+        for batch in self.read(mixed=True):
+            stop_if_hopeless(self.job.spec, self.name, self.tally, _MEASURED * 2)
+            if self.made and self.tally.read >= _MOST_READ and not self.tally.rejects:
+                return
+            if len(self.given) * _MEASURED < _MOST_READ and self.job.spec.features is None:
+                self.given.append(batch)
+            yield batch
+
+    @cached_property
+    def batches(self) -> Iterator[Batch]:
+        features = self.job.spec.features or {}
+        return iter(transformed(self.job.spec, self.name, features, counted(self._watched(), self.tally), self.tally))
+
+    def take(self) -> None:
+        wanted = _MEASURED if self.job.spec.features else _INFERRED_FROM
+        count = size = 0
+        for batch in filter(len, self.batches):
+            self.made.append(batch)
+            count += len(batch)
+            lists = (values for values in batch.columns.values() if isinstance(values, list))
+            size += sum(len(v) if isinstance(v, bytes | str) else getattr(v, "nbytes", 0) for c in lists for v in c)
+            if count >= wanted or (count >= _MEASURED and size >= _MOST_BYTES):
+                return
+
+    def check(self, schema: Schema) -> None:
+        """Check what was taken, and go on if need be until one example passes."""
+        for number, batch in enumerate(itertools.chain(self.made, self.batches), 1):
+            records = checked(self.job.spec, schema, batch, self.tally)
+            self.records += [records] * bool(len(records))
+            if self.records and number >= len(self.made):
+                return
+        self.refuse_if_empty()
+
+    def refuse_if_empty(self) -> None:
+        if not self.records and not isinstance(self.spec.source, FromBeam):
+            if self.tally.rejects:
+                headline = f"{self.name}: every example was rejected"
+                raise rejects_error(self.job.spec, headline, [(self.name, r) for r in self.tally.rejects])
+            raise empty_split(self.name, self.tally.read)
+
+    @cached_property
+    def head(self) -> Records:
+        """The first records, which are the same whether the features are declared or inferred."""
+        return Records.concat([records[:_MEASURED] for records in self.records])[:_MEASURED]
+
+    def growth(self, schema: Schema) -> float:
+        """Return the bytes in the largest sink for each byte of a listing's files, or else of records' weight."""
+        if not self.records:
+            return 1.0
+        head = self.head
+        # With all ids 0, the measure is the same whether the names are declared or gathered.
+        labels = {name: dataclasses.replace(label, names=["any"]) for name, label in schema.labels.items()}
+        ids = {name: head.columns[name] for name in labels}
+        zeros = {n: Ragged(np.zeros(c.stops.max(), np.int64), c.starts, c.stops, c.present) for n, c in ids.items()}
+        records = Records(schema.replace(labels), head.keys, {**head.columns, **zeros})
+        size = max(int(sink.encode(records, 0).lengths.sum()) for sink in self.job.spec.sinks)
+        if not self.spec.by_listing:
+            return size / int(records.weights.sum())
+        last, consumed = head.keys[-1:].to_texts()[0], 0
+        for piece in (self.listing[n] for n in self.hash_order):
+            consumed += piece_weight(piece)
+            if piece.key == last:
+                break
+        return size / consumed
+
+
+def piece_weight(piece: Piece) -> int:
+    """A file costs some work however small it is."""
+    return piece.size + 256
+
+
+def empty_split(name: str, read: int) -> BuildError:
+    cause = f"all {read:,} were filtered out; loosen the filter" if read else "its source gave none; check the source"
+    return BuildError(f"the split {name!r} has no examples: {cause}, or remove the split")
+
+
+def sample(job: Job, catalogs: Mapping[str, Catalog], scratch: str) -> tuple[Schema, dict[str, SplitSample]]:
+    """Return the schema, in which labels may still be open, and the checked samples."""
+    samples = {name: SplitSample(job, name, catalog, f"{scratch}/{name}") for name, catalog in catalogs.items()}
+    for each in samples.values():
+        each.take()
+        if not each.made:
+            each.refuse_if_empty()
+    schema = job.spec.features or Schema(_infer(list(samples.values())), job.spec.description)
+    for sink in job.spec.sinks:
+        sink.check(schema)
+    for name, each in samples.items():
+        for field in each.spec.dedup.fields if each.spec.dedup else ():
+            if field not in schema:
+                raise SchemaError(f"{name}: Dedup names {field!r}, which is not stored; {choices(field, schema)}")
+        each.check(schema)
+    settled = {}
+    for name, feature in schema.items():
+        columns = [each.head.columns[name] for each in samples.values() if each.records]
+        settled[name] = feature.settle(Ragged.concat(columns or [feature.encode([])[0]]))
+    schema = schema.replace(settled)
+    for sink in job.spec.sinks:
+        sink.check(schema)
+    return schema, samples
+
+
+def _column(batches: Iterable[Batch], name: str) -> list[Any]:
+    return [value for batch in batches for value in to_list(batch.columns.get(name, [None] * len(batch)))]
+
+
+def _infer(samples: Sequence[SplitSample]) -> dict[str, Feature]:
+    """Take the source's own word for a field where the sample bears it out, and otherwise go by the sample."""
+    made = [batch for each in samples for batch in each.made]
+    given = [batch for each in samples for batch in each.given]
+    hints = common_hints([each.hints for each in samples])
+    names = dict.fromkeys(name for batch in made for name in batch.columns)
+    # A field that only some examples have may be absent from the sample, but the source knows of it.
+    names |= {name: None for name, hint in hints.items() if hint.optional and not any(name in b.columns for b in given)}
+    features = {}
+    for name in names:
+        values = _column(made, name)
+        present = [value for value in values if value is not None]
+        hint = hints.get(name)
+        if hint is not None and _holds(hint, present, _column(given, name)):
+            features[name] = dataclasses.replace(hint, optional=hint.optional or len(present) < len(values))
+        else:
+            inferred = infer.from_values(values)
+            features[name] = dataclasses.replace(inferred, optional=inferred.optional or bool(hint and hint.optional))
+    if not features:
+        raise SchemaError("the examples have no fields; return a dict with at least one")
+    return features
+
+
+def _holds(hint: Feature, values: list[Any], given: list[Any]) -> bool:
+    if hint.is_media or isinstance(hint, ClassLabel):  # A damaged file is a reject, not another type.
+        untouched = all(any(value is other for other in given) for value in values[:1])
+        return untouched or len(hint.encode(values)[1]) < len(values)
+    if not infer.fits(hint, values):
+        return False
+    # A function may have put other numbers in a narrow field, or floats in a field of integers.
+    before = {repr(value) for value in given}
+    return all(value is None for value in given) or all(repr(value) in before for value in values)
+
+
+def listed_labels(samples: Iterable[SplitSample]) -> dict[str, set[str]]:
+    """Return the names that listings give, by field, in the splits where no transform can change them."""
+    found: dict[str, set[str]] = {}
+    for each in samples:
+        if each.spec.by_listing and all(transform.keeps_labels for transform in each.spec.transforms):
+            for field, name in {item for piece in each.listing if piece.labels for item in piece.labels.items()}:
+                found.setdefault(field, set()).add(name)
+    return found

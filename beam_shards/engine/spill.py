@@ -1,0 +1,199 @@
+"""Sorted runs of records on storage, and the merge that reads a range of them back.
+
+A spill file is each record's key and payload end to end, then a `ROW` for each, then every
+`_FENCE`-th order number, by which a reader finds its place.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from beam_shards import storage
+from beam_shards.batch import BATCH_BYTES, BATCH_ROWS
+from beam_shards.errors import StorageError
+from beam_shards.ragged import Array, Ints, Ragged, offsets_of
+
+ROW = np.dtype([("order", "<u8"), ("hash", "<u8"), ("origin", "<u8"), ("key_size", "<i8"), ("end", "<i8")])
+
+SPILL_BYTES = 64 << 20
+WINDOW_BYTES = 16 << 20
+"""About how much a merge should hold at once."""
+
+_FENCE = 512
+
+
+class Spill(NamedTuple):
+    """`first` and `last` are the least and the greatest order number in it."""
+
+    path: str
+    records: int
+    entry_bytes: int
+    first: int
+    last: int
+
+    @property
+    def size(self) -> int:
+        return self.entry_bytes + self.records * ROW.itemsize + 8 * -(-self.records // _FENCE)
+
+
+class Run:
+    """Records in memory: their rows, and for each its key and payload as one entry."""
+
+    def __init__(self, rows: Array, entries: Ragged) -> None:
+        self.rows, self.entries = rows, entries
+
+    @classmethod
+    def of(cls, order: Array, keys: Ragged, payloads: Ragged | None = None, **columns: Array) -> "Run":
+        rows = np.zeros(len(order), ROW)
+        for name, values in {"order": order, "key_size": keys.lengths, **columns}.items():
+            rows[name] = values
+        return cls(rows, keys if payloads is None else Ragged.join(keys, payloads))
+
+    @classmethod
+    def concat(cls, runs: Sequence["Run"]) -> "Run":
+        rows = np.frombuffer(b"".join(run.rows.data for run in runs), ROW)
+        return cls(rows, Ragged.concat([run.entries for run in runs]))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Run":
+        rows = np.frombuffer(data, ROW, int.from_bytes(data[:8]), 8)
+        return cls(
+            rows, Ragged.of_offsets(np.frombuffer(data, np.uint8, offset=8 + rows.nbytes), np.append(0, rows["end"]))
+        )
+
+    def to_bytes(self) -> bytes:
+        return b"".join([len(self).to_bytes(8), self.with_ends().data, self.entries.flat().data])
+
+    def with_ends(self) -> Array:
+        rows = self.rows.copy()
+        rows["end"] = self.entries.lengths.cumsum()
+        return rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, chosen: slice | Array) -> "Run":
+        if not isinstance(chosen, slice) and chosen.dtype == bool:
+            chosen = np.flatnonzero(chosen)
+        # `take` copies rows whole, where indexing would go field by field.
+        return Run(self.rows[chosen] if isinstance(chosen, slice) else self.rows.take(chosen), self.entries[chosen])
+
+    @property
+    def keys(self) -> Ragged:
+        return Ragged(self.entries.values, self.entries.starts, self.entries.starts + self.rows["key_size"])
+
+    @property
+    def payloads(self) -> Ragged:
+        return Ragged(self.entries.values, self.entries.starts + self.rows["key_size"], self.entries.stops)
+
+    def sorted(self) -> "Run":
+        order = np.ascontiguousarray(self.rows["order"])
+        return self if (order[1:] > order[:-1]).all() else self[order.argsort()]
+
+    def ties(self) -> Ints:
+        """Return the rows of a sorted run that share their order number with a neighbour."""
+        same = self.rows["order"][1:] == self.rows["order"][:-1]
+        return np.flatnonzero(np.append(same, False) | np.append(False, same))
+
+    def batches(self) -> Iterator["Run"]:
+        ends = offsets_of(self.entries.lengths + BATCH_BYTES // BATCH_ROWS // 2)
+        cuts = np.unique([0, *ends.searchsorted(np.arange(BATCH_BYTES, ends[-1], BATCH_BYTES)), len(self)])
+        return (self[start:stop] for start, stop in itertools.pairwise(cuts.tolist()))
+
+
+class Spiller:
+    """Gathers runs, and writes them out sorted each time that they fill its buffer."""
+
+    def __init__(self, stem: str) -> None:
+        self._stem = stem
+        self._buffer: Array | None = None
+        self._rows: list[Array] = []
+        self._lengths: list[Ints] = []
+        self._used = self._count = 0
+        self._spills: list[Spill] = []
+
+    def add(self, run: Run) -> None:
+        ends = offsets_of(run.entries.lengths)
+        if self._used + ends[-1] + (self._count + len(run)) * 2 * ROW.itemsize > SPILL_BYTES:
+            self._flush()
+        if self._buffer is None or ends[-1] > len(self._buffer):
+            self._buffer = np.empty(max(SPILL_BYTES, ends[-1]), np.uint8)
+        run.entries.copy_to(self._buffer, self._used + ends)
+        self._rows.append(np.ascontiguousarray(run.rows))
+        self._lengths.append(run.entries.lengths)
+        self._used, self._count = self._used + int(ends[-1]), self._count + len(run)
+
+    def _flush(self) -> None:
+        if not self._count:
+            return
+        entries = Ragged.of_offsets(self._buffer, offsets_of(np.concatenate(self._lengths)))
+        run = Run(np.frombuffer(b"".join(rows.data for rows in self._rows), ROW), entries).sorted()
+        order = run.rows["order"]
+        spill = Spill(f"{self._stem}-{len(self._spills)}", len(run), self._used, int(order[0]), int(order[-1]))
+        with storage.at(spill.path).create(spill.path) as file:
+            for batch in run.batches():
+                file.write(batch.entries.flat().data)
+            file.write(run.with_ends().view(np.uint8).data)
+            file.write(order[::_FENCE].tobytes())
+        self._spills.append(spill)
+        self._rows, self._lengths, self._used, self._count = [], [], 0, 0
+
+    def finish(self) -> list[Spill]:
+        self._flush()
+        self._buffer = None
+        return self._spills
+
+
+class _Cursor:
+    """Reads a spill forwards. It holds no file open, as there may be thousands."""
+
+    def __init__(self, spill: Spill, first: int) -> None:
+        self._spill = spill
+        self._fences = np.frombuffer(self._read(spill.entry_bytes + spill.records * ROW.itemsize, spill.size), "<u8")
+        self._loaded = max(int(self._fences.searchsorted(np.uint64(first))) - 1, 0) * _FENCE
+        self._rows, self._offset = np.empty(0, ROW), 0
+        self._advance(first)
+
+    def _read(self, start: int, stop: int) -> bytes:
+        data = storage.at(self._spill.path).read(self._spill.path, start, stop) if stop > start else b""
+        if len(data) != stop - start:
+            raise StorageError(f"{self._spill.path} is cut short; run the same command again")
+        return data
+
+    def _advance(self, stop: int) -> tuple[Array, int]:
+        """Pass the rows whose order is below `stop`. Return them, and where their entries begin."""
+        spill, everything = self._spill, stop > self._spill.last
+        needed = (
+            spill.records
+            if everything
+            else min(int(self._fences.searchsorted(np.uint64(stop))) * _FENCE, spill.records)
+        )
+        if needed > self._loaded:
+            more = self._read(*(spill.entry_bytes + row * ROW.itemsize for row in (self._loaded, needed)))
+            self._rows, self._loaded = np.frombuffer(self._rows.tobytes() + more, ROW), needed
+        count = len(self._rows) if everything else int(self._rows["order"].searchsorted(np.uint64(stop)))
+        passed, self._rows, start = self._rows[:count], self._rows[count:], self._offset
+        self._offset = int(passed["end"][-1]) if count else start
+        return passed, start
+
+    def take(self, stop: int) -> Run:
+        rows, start = self._advance(stop)
+        data = np.frombuffer(self._read(start, self._offset), np.uint8)
+        return Run(rows, Ragged.of_offsets(data, np.append(0, rows["end"] - start)))
+
+
+def merge(spills: Iterable[Spill], bounds: Sequence[int]) -> Iterator[Run]:
+    """Yield the records from each bound up to the next, sorted by their order numbers."""
+    cursors = [(s, _Cursor(s, bounds[0])) for s in spills if s.last >= bounds[0] and s.first < bounds[-1]]
+    for start, stop in itertools.pairwise(bounds):
+        runs = [cursor.take(stop) for spill, cursor in cursors if spill.last >= start and spill.first < stop]
+        if runs := [run for run in runs if len(run)]:
+            whole = Run.concat(runs)
+            del runs
+            yield whole.sorted()
+
+
+def even_bounds(parts: int, start: int = 0, stop: int = 2**64) -> list[int]:
+    return [start + (stop - start) * part // parts for part in range(parts + 1)]

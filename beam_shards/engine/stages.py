@@ -1,0 +1,74 @@
+"""The build as five rounds. In each, one step lays out units from the receipts of the round before."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from beam_shards.engine import exchange, versions
+from beam_shards.engine.job import Job
+from beam_shards.engine.layout import lay_out
+from beam_shards.engine.messages import Baton, Unit
+from beam_shards.engine.plan import plan
+from beam_shards.engine.produce import produce
+from beam_shards.engine.publish import claim
+from beam_shards.engine.sift import lay_sifts, sift
+from beam_shards.engine.work import Receipt, Work, add_up
+from beam_shards.engine.write import write
+from beam_shards.errors import StorageError
+
+
+def _commit(job: Job, work: Work, receipts: dict[str, Receipt]) -> list[Unit]:
+    versions.commit(job)
+    return []
+
+
+_LATER_STEPS: list[Callable[[Job, Work, dict[str, Receipt]], list[Unit]]] = [lay_sifts, lay_out, claim, _commit]
+_WITH_RECEIPTS = {"produce": produce, "sift": sift, "write": write}
+
+
+def lay(job: Job, round: int, results: Iterable[Any]) -> list[Unit | Baton]:
+    """Return a round's units, given all that the round before gave."""
+    if round == 0:
+        planned, units = plan(job)
+        return [Baton(planned and planned.path), *units]
+    by_split: dict[str, dict[str, Receipt]] = {name: {} for name in job.spec.splits}
+    paths = []
+    for result in results:
+        if isinstance(result, Baton):
+            paths.append(result.work)
+        else:
+            by_split[result["split"]][result["name"]] = result
+    if None in paths:
+        return [Baton(None)]
+    work = Work.of(paths[0], job.id)
+    totals = {name: add_up(each[unit] for unit in sorted(each)) for name, each in by_split.items()}
+    return _unless_overtaken(job, work, lambda: [Baton(work.path), *_LATER_STEPS[round - 1](job, work, totals)])
+
+
+def run(job: Job, unit: Unit, delivered: Iterable[Any] = ()) -> list[Receipt | Baton]:
+    """Do a unit, unless it has a receipt already."""
+    work = Work.of(unit.work, job.id)
+    if unit.stage == "move":
+        versions.move(job, unit.args["moves"])
+        return []
+    attempt = functools.partial(_WITH_RECEIPTS[unit.stage], job, work, unit, delivered)
+    return _unless_overtaken(job, work, lambda: [work.once(unit, attempt)])
+
+
+def scatter(job: Job, unit: Unit) -> Iterator[tuple[str, bytes]]:
+    work = Work.of(unit.work, job.id)
+    try:
+        yield from exchange.scatter(work, unit)
+    except StorageError:
+        if not versions.came_second(job, work):
+            raise
+
+
+def _unless_overtaken(job: Job, work: Work, action: Callable[[], list[Any]]) -> list[Any]:
+    """A commit removes all work. To an attempt that is still running, its files then seem to vanish."""
+    try:
+        return action()
+    except StorageError:
+        if versions.came_second(job, work):
+            return [Baton(None)]
+        raise
