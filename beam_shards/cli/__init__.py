@@ -1,0 +1,1 @@
+"""The `beam-shards` command. A command imports what it needs when it runs, so `--help` is instant."""

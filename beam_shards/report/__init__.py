@@ -1,0 +1,1 @@
+"""What a person sees: summaries, descriptions, pictures and pages."""

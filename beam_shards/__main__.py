@@ -1,0 +1,3 @@
+from beam_shards.cli.main import main
+
+main(prog_name="beam-shards")

@@ -1,0 +1,65 @@
+"""`beam-shards build`, and the options that `pack` shares with it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from beam_shards.cli.output import echo_json, echo_lines, json_option
+
+if TYPE_CHECKING:
+    from beam_shards.builder import Builder
+
+PASSES_BEAM_OPTIONS = {"ignore_unknown_options": True, "allow_extra_args": True}
+
+_OPTIONS = [
+    click.option("--out", required=True, metavar="DIR", help="Where datasets go: a folder, gs:// or s3://."),
+    click.option("--workers", type=click.IntRange(1), metavar="N", help="Worker processes.  [default: all cores]"),
+    click.option("--version", metavar="V", help="The version to build, in place of the builder's."),
+    click.option("--max-rejects", metavar="N", help="How many bad examples may be left out, such as 10 or 0.1%."),
+    click.option("--base", metavar="V", help="An earlier version, whose label ids and unchanged records are kept."),
+    click.option("--limit", type=click.IntRange(1), metavar="N", help="Make a trial of N examples a split."),
+    click.option("--overwrite", is_flag=True, help="Replace the version if it exists."),
+    click.option("--no-wait", is_flag=True, help="Return once the job is submitted to a cluster."),
+    json_option,
+]
+
+
+def build_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def run_build(builder: "Builder", out: str, no_wait: bool, as_json: bool, **options: Any) -> None:
+    from beam_shards.engine.build import build as build_dataset
+    from beam_shards.report import summary
+
+    context = click.get_current_context()
+    own = [flag for parameter in context.command.params for flag in parameter.opts]
+    if context.args and not context.args[0].startswith("--"):
+        raise click.UsageError(f"Got the extra argument {context.args[0]!r}; put a pattern in quotes.")
+    for flag in (argument.partition("=")[0] for argument in context.args):
+        if (meant := flag.replace("_", "-")) in own:
+            raise click.NoSuchOption(flag, possibilities=[meant])
+    result = build_dataset(builder, out, beam_args=context.args, wait=not no_wait, **options)
+    if as_json:
+        echo_json(summary.as_json(result))
+    else:
+        echo_lines(summary.lines(result))
+
+
+@click.command(context_settings=PASSES_BEAM_OPTIONS, short_help="Build the dataset that a builder file declares.")
+@click.argument("file", metavar="FILE[:CLASS]")
+@click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Give a parameter a value.")
+@build_options
+def build(
+    file: str, assignments: tuple[str, ...], version: str | None, max_rejects: str | None, **options: Any
+) -> None:
+    """Build the dataset that a builder file declares.
+
+    Other options go to Beam, as in --runner DataflowRunner --project P --region R --temp_location gs://B/tmp.
+    """
+    from beam_shards.cli.builder_file import load_builder
+
+    run_build(load_builder(file, assignments, version=version, max_rejects=max_rejects), **options)

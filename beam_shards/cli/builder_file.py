@@ -1,0 +1,102 @@
+"""Make a builder from `FILE[:Class]` and the values given with `--set`."""
+
+import ast
+import importlib.machinery
+import importlib.util
+import json
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from beam_shards.builder.declaration import Builder, parameter_types
+from beam_shards.errors import UsageError, choices
+
+_WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None, "null": None}
+_TEXT_SETTINGS = {"name": "str", "version": "str"}
+
+
+def load_builder(target: str, assignments: Sequence[str] = (), **settings: Any) -> Builder:
+    """`settings` that are not None override the builder's own."""
+    file, _, name = target.rpartition(":") if re.search(r":\w+$", target) else (target, "", "")
+    kind = _find_class(_import_file(file), file, name)
+    values = dict(_parse(kind, assignment) for assignment in assignments)
+    return kind(**values | {name: value for name, value in settings.items() if value is not None})
+
+
+def _import_file(file: str) -> ModuleType:
+    path = Path(file).resolve()
+    if not path.is_file() or path.suffix not in (".py", ""):
+        problem = "is not a Python file" if path.exists() else "does not exist"
+        raise UsageError(f"{file} {problem}; give a builder file, or build data without one by `beam-shards pack`")
+    # As `python FILE` would, so that its sibling modules can be imported; but without shadowing a library.
+    sys.path.append(os.fspath(path.parent))
+    name = re.sub(r"\W", "_", path.stem)
+    found = sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
+    if name in sys.modules or (found and found.origin != str(path)):
+        name = f"builder_{name}"
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    module = sys.modules[name] = importlib.util.module_from_spec(importlib.util.spec_from_loader(name, loader))  # type: ignore[arg-type]
+    # Not through a cached .pyc, which misses an edit of the same length within the same second.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def _find_class(module: ModuleType, file: str, name: str) -> type[Builder]:
+    found = {
+        n: v for n, v in vars(module).items() if isinstance(v, type) and issubclass(v, Builder) and v is not Builder
+    }
+    if name:
+        if name not in found:
+            raise UsageError(f"{file} has no builder {name!r}; {choices(name, found)}")
+        return found[name]
+    own = {n: kind for n, kind in found.items() if kind.__module__ == module.__name__} or found
+    own = {n: kind for n, kind in own.items() if hasattr(kind, "sources")} or own
+    if len(own) == 1:
+        return next(iter(own.values()))
+    if not own:
+        raise UsageError(f"{file} has no subclass of bs.Builder; `beam-shards init DATA` prints one to start from")
+    raise UsageError(f"{file} has several builders; name one, as in {' or '.join(f'{file}:{n}' for n in own)}")
+
+
+def _parse(kind: type[Builder], assignment: str) -> tuple[str, Any]:
+    """Read a value as its parameter's annotation says. What is meant as text is never taken for a number."""
+    name, equals, text = assignment.partition("=")
+    if not equals:
+        raise UsageError(f"--set takes name=value, not {assignment!r}")
+    annotation = (parameter_types(kind) | _TEXT_SETTINGS).get(name, "Any")
+    spelt = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    if "Optional[" in spelt:
+        spelt = spelt.partition("[")[2].removesuffix("]") + " | None"
+    kinds = {part.strip().rpartition(".")[2] for part in re.sub(r"\[.*\]", "", spelt).split("|")}
+    if "None" in kinds and text.lower() in ("none", "null"):
+        return name, None
+    if kinds & {"str", "Path", "PathLike"}:
+        return name, text if "str" in kinds else Path(text)
+    value = _literal(text)
+    if "bool" in kinds and value in (0, 1):
+        return name, bool(value)
+    if "float" in kinds and type(value) in (int, float):
+        return name, float(value)
+    if kinds & {"list", "tuple", "Sequence"}:
+        items = (
+            value
+            if isinstance(value, list | tuple)
+            else [p if "[str" in spelt else _literal(p) for p in text.split(",")]
+        )
+        return name, tuple(items) if "tuple" in kinds else list(items)
+    if kinds <= {"int", "float", "bool", "None"} and not (type(value) is int and "int" in kinds):
+        raise UsageError(f"{name} is {spelt}, which {text!r} is not; write e.g. --set {name}={getattr(kind, name, 1)}")
+    return name, value
+
+
+def _literal(text: str) -> Any:
+    for parse in (lambda word: _WORDS[word.lower()], json.loads, ast.literal_eval):
+        try:
+            return parse(text)  # type: ignore[no-untyped-call]
+        except (KeyError, ValueError, SyntaxError):
+            continue
+    return text

@@ -1,0 +1,40 @@
+"""The command group, and the exit statuses: 0 done, 1 the data or the build is at fault, 2 the call is."""
+
+import sys
+import traceback
+from typing import Any
+
+import click
+
+from beam_shards.cli import build, check, pack
+from beam_shards.errors import Error, UsageError, users_traceback
+
+
+class _Commands(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except Error as error:
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(2 if isinstance(error, UsageError) else 1)
+        except KeyboardInterrupt:
+            click.echo("Interrupted. A build goes on from its finished work if you run it again.", err=True)
+            sys.exit(130)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception as error:
+            click.echo(users_traceback(error) or traceback.format_exc(), err=True, nl=False)
+            sys.exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="beam-shards")
+def main() -> None:
+    """Turn raw data into versioned training datasets."""
+
+
+for command in (build.build, pack.pack, check.verify, check.diff):
+    main.add_command(command)

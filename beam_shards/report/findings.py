@@ -1,0 +1,43 @@
+"""The results of `verify` and `diff`, as lines of text."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from beam_shards.errors import some
+from beam_shards.sizes import format_size
+
+if TYPE_CHECKING:
+    from beam_shards.reader.compare import Diff, Leak
+    from beam_shards.reader.verify import Verdict
+
+_SHOWN_KEYS = 10
+
+
+def leak_lines(leaks: Iterable["Leak"]) -> Iterator[str]:
+    for leak in leaks:
+        (first, second), pairs = (leak["splits"], some((f"{own!r} = {twin!r}" for own, twin in leak["keys"]), 5))
+        yield f"leakage: {leak['count']:,} example(s) of {first} are also in {second}, such as {pairs}"
+
+
+def verdict_lines(verdict: "Verdict") -> Iterator[str]:
+    for problem in verdict.problems:
+        keys = f"; bad records: {some(map(repr, problem['keys']), _SHOWN_KEYS)}" if problem["keys"] else ""
+        yield f"{problem['path']} {problem['problem']}{keys}"
+    yield from leak_lines(verdict.leaks)
+    if verdict.ok:
+        yield f"{verdict.path} is sound: {verdict.records:,} examples in {verdict.files:,} files, {format_size(verdict.bytes)}"
+    else:
+        yield f"{verdict.path} is damaged in {len(verdict.problems):,} file(s); copy it again, or build it with --overwrite"
+
+
+def diff_lines(diff: "Diff") -> Iterator[str]:
+    yield f"{diff.a} -> {diff.b}: {'the same content' if diff.same_content else 'different content'}"
+    for name, split in diff.splits.items():
+        kinds = {"added": split.added, "removed": split.removed, "changed": split.changed}
+        yield f"{name}: {', '.join(f'{k.count:,} {kind}' for kind, k in kinds.items())}, {split.unchanged:,} unchanged"
+        for sign, keys in zip("+-~", kinds.values(), strict=True):
+            yield from (f"  {sign} {key}" for key in keys.keys[:_SHOWN_KEYS])
+            if keys.count > _SHOWN_KEYS:
+                yield f"  {sign} and {keys.count - _SHOWN_KEYS:,} more"
+    yield from diff.schema
+    yield from diff.provenance

@@ -1,0 +1,67 @@
+"""What many tests need: a builder from keywords, small inputs, and the command line."""
+
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import beam_shards as bs
+from beam_shards.sources.base import Source
+
+
+class Data(bs.Builder):
+    """A dataset for a test."""
+
+
+def build(out, sources, *, workers=1, overwrite=False, base=None, limit=None, beam_args=(), **settings):
+    """Build `out/data/<version>` in this process. A list of examples stands for a source that gives them."""
+    if isinstance(sources, list) and not isinstance(sources[0], Source):
+        sources = rows(sources)
+    options = {"workers": workers, "overwrite": overwrite, "base": base, "limit": limit, "beam_args": beam_args}
+    return bs.build(Data(sources=sources, **settings), out, **options)
+
+
+def rows(examples):
+    """A source of these examples, or `(key, example)` pairs. Their default keys are "0:0", "0:1" and so on."""
+    return bs.Generate(iter, [list(examples)], stamp="listed")
+
+
+def by_key(examples):
+    return {example["__key__"]: example for example in examples}
+
+
+def picture(seed=0, size=(40, 30), format="JPEG", **options):
+    """Return the bytes of a smooth picture of this width and height."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (4, 4, 3), np.uint8)
+    file = io.BytesIO()
+    Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC).save(file, format, **options)
+    return file.getvalue()
+
+
+def write_files(root, files):
+    for name, content in files.items():
+        path = Path(root, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return Path(root)
+
+
+def image_folder(root, classes=("ant", "bee"), each=3):
+    names = [f"{label}/{number}.jpg" for label in classes for number in range(each)]
+    return write_files(root, {name: picture(list(name.encode())) for name in names})
+
+
+def published(version):
+    """Return the content of every file that must be the same in every build: all outside `build/`."""
+    files = {path.relative_to(version): path for path in sorted(Path(version).rglob("*")) if path.is_file()}
+    assert files
+    return {str(name): path.read_bytes() for name, path in files.items() if name.parts[0] != "build"}
+
+
+def cli(*args, **options):
+    """Run `beam-shards` in a process of its own."""
+    command = [sys.executable, "-m", "beam_shards", *map(str, args)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
