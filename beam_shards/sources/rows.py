@@ -79,6 +79,19 @@ def arrow_texts(texts: Ragged) -> Any:
     return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
 
 
+def plain_column(column: Any) -> Values:
+    """Return an Arrow column in a form that features take."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(column.type):
+        return column.dictionary_decode()
+    if isinstance(column.type, pa.FixedShapeTensorType) and not column.null_count:
+        return column.to_numpy_ndarray()
+    if str(column.type) in ("string_view", "binary_view"):
+        return column.cast(f"large_{str(column.type).removesuffix('_view')}")
+    return column
+
+
 def stamp_of(*facts: Any) -> str:
     """Return a short stamp that changes with any of these JSON values."""
     return xxhash.xxh3_128_hexdigest(json.dumps(facts).encode())

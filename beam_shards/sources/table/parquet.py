@@ -12,11 +12,11 @@ import pyarrow.parquet as pq
 
 from beam_shards import storage
 from beam_shards.errors import InputError
-from beam_shards.features.base import Feature, Values
+from beam_shards.features.base import Feature
 from beam_shards.features.infer import from_arrow
 from beam_shards.sources.base import BATCH_BYTES, BATCH_ROWS, UNIT_BYTES
 from beam_shards.sources.lines import Cut, Extent
-from beam_shards.sources.rows import Rows
+from beam_shards.sources.rows import Rows, plain_column
 from beam_shards.sources.table.base import Format, Part
 from beam_shards.sources.text_stream import codec_of, expand
 from beam_shards.storage.listing import File
@@ -172,7 +172,7 @@ class Parquet(Format):
     def read(self, extent: Extent, layout: dict[str, Any] | None) -> Iterator[Rows]:
         row = extent.row
         for batch in self._batches(extent, layout):
-            columns = dict(zip(batch.schema.names, map(_plain, batch.columns), strict=True))
+            columns = dict(zip(batch.schema.names, map(plain_column, batch.columns), strict=True))
             ids = columns.get(self.settings.key)
             yield Rows(extent.name, row, len(batch), columns, {}, _Place(extent.name, row).of, ids)
             row += len(batch)
@@ -257,14 +257,3 @@ def _widest(kinds: list[Any]) -> Any:
         return pa.unify_schemas(schemas, promote_options="permissive").types[0] if kinds else None
     except pa.ArrowException:
         return None
-
-
-def _plain(column: Any) -> Values:
-    """Return a column in a form that features take."""
-    if pa.types.is_dictionary(column.type):
-        return column.dictionary_decode()
-    if isinstance(column.type, pa.FixedShapeTensorType) and not column.null_count:
-        return column.to_numpy_ndarray()
-    if str(column.type) in ("string_view", "binary_view"):
-        return column.cast(f"large_{str(column.type).removesuffix('_view')}")
-    return column
