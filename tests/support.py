@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,15 @@ def write_files(root, files):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     return Path(root)
+
+
+def tar_of(files, mode="w", **options):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode=mode, **options) as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()
 
 
 def image_folder(root, classes=("ant", "bee"), each=3):
