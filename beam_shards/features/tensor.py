@@ -130,9 +130,10 @@ class Tensor(Feature):
 
     def from_wires(self, *wires: Ragged) -> Ragged:
         column = wires[0].view(self.dtype) if self.wires[""] is Wire.BYTES else wires[0].astype(self.dtype)
-        return self._of_whole_rows(column)
+        return self.of_whole_rows(column)
 
-    def _of_whole_rows(self, column: Ragged) -> Ragged:
+    def of_whole_rows(self, column: Ragged) -> Ragged:
+        """Return a column of flat values, if each row's count makes this shape."""
         lengths = column.dense().lengths
         wrong = lengths % self._fixed_size != 0 if self.free_axes else lengths != self._fixed_size
         if wrong.any():
@@ -228,7 +229,12 @@ class _Shaped(Tensor):
         return [wire.spread(column.present) for wire in (Ragged.of_rows(self._shapes(dense)), npy.bodies(dense))]
 
     def from_wires(self, *wires: Ragged) -> Ragged:
-        shapes, values = wires[0].flat().reshape(-1, len(self.shape)), wires[1]
+        sizes, values = wires
+        if (sizes.lengths != values.present * len(self.shape)).any():
+            raise SchemaError(f"does not have a shape of {len(self.shape)} sizes beside each value")
+        shapes = sizes.flat().reshape(-1, len(self.shape))
+        if (shapes < 0).any() or (shapes.prod(axis=1) * np.dtype(self.dtype).itemsize != values.dense().lengths).any():
+            raise SchemaError("has values that do not fill its shape")
         return Ragged.join(npy.headers(self.dtype, shapes), values.dense()).spread(values.present)
 
     def to_members(self, column: Ragged) -> Ragged:
@@ -275,7 +281,7 @@ class _Strings(Tensor):
         return [column]
 
     def from_wires(self, *wires: Ragged) -> Ragged:
-        return self._of_whole_rows(wires[0])
+        return self.of_whole_rows(wires[0])
 
     @property
     def member_type(self) -> str:

@@ -93,7 +93,11 @@ class Parsed:
             listed = (kinds != 0) | (steps != kernels.example.CONTEXT)  # TFX writes a null as no list.
             present[present] = listed
             last, steps = last[listed], steps[listed]
-        rows = Ragged(self.runs, self.first_runs[last - np.maximum(steps, 0)], self.first_runs[last + 1])
+        return self.lists(last - np.maximum(steps, 0), last + 1, wire).spread(present)
+
+    def lists(self, starts: Ints, stops: Ints, wire: Wire) -> Ragged:
+        """Return a row of values for each range of Features, which must all be of this wire's kind."""
+        rows = Ragged(self.runs, self.first_runs[starts], self.first_runs[stops])
         if wire is Wire.BYTES:
             if (rows.lengths != 1).any():
                 raise SchemaError(f"is not {wire.value} in every record")
@@ -101,7 +105,7 @@ class Parsed:
         elif wire is not Wire.STRINGS:
             numbers = _integers(rows.flat()) if wire is Wire.INTS else rows.flat().view(np.float32)
             rows = Ragged.of_offsets(numbers.values, offsets_of(numbers.lengths)[offsets_of(rows.lengths)])
-        return rows.spread(present)
+        return rows
 
 
 def _integers(runs: Ragged) -> Ragged:

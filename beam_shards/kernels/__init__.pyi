@@ -1,3 +1,5 @@
+from . import any_tar as any_tar
+from . import bounds as bounds
 from . import example as example
 from . import order as order
 from . import recordio as recordio

@@ -9,7 +9,7 @@ HEAD_BYTES, TAIL_BYTES = 12, 4
 
 
 @helper
-def _check(data: Bytes, at: int, size: int) -> int:
+def masked_crc(data: Bytes, at: int, size: int) -> int:
     crc = crc32c(0, data, at, size)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
@@ -20,6 +20,6 @@ def frame(data: Bytes, starts: Ints, stops: Ints, out: OutBytes, places: Ints) -
         at, size = places[row], stops[row] - starts[row]
         store32(out, at, size)
         store32(out, at + 4, size >> 32)
-        store32(out, at + 8, _check(out, at, 8))
+        store32(out, at + 8, masked_crc(out, at, 8))
         memcpy(out, at + HEAD_BYTES, data, starts[row], size)
-        store32(out, at + HEAD_BYTES + size, _check(data, starts[row], size))
+        store32(out, at + HEAD_BYTES + size, masked_crc(data, starts[row], size))

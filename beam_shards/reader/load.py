@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from beam_shards import storage
@@ -11,6 +12,11 @@ from beam_shards.features.schema import Schema
 from beam_shards.reader.cache import Cache
 from beam_shards.reader.dataset import Dataset
 from beam_shards.reader.decoding import Decoder
+from beam_shards.reader.foreign.files import choose, find_ours, list_files
+from beam_shards.reader.foreign.indexed import ForeignReader
+from beam_shards.reader.foreign.reading import Reading, sample
+from beam_shards.reader.foreign.scan import scan
+from beam_shards.reader.foreign.stream import Stream
 from beam_shards.reader.split import SplitReader
 from beam_shards.sidecars.manifest import Version, find_version, read_schema
 
@@ -31,7 +37,7 @@ def load(
     cache_size: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Open a split of a dataset, or anyone's shards. Nothing but the manifest and schema is read yet.
+    """Open a split of a dataset, or anyone's shards. Of ours, only the manifest and schema are read yet.
 
     `path` is a dataset's folder, which means its highest version, or a version's. `split` may
     slice, as in "train[:10%]". `decode=False` leaves media as bytes, and `on_error="warn"` passes
@@ -44,14 +50,28 @@ def load(
     name, *bounds = parts.groups()
     store, cache = storage.at(path, storage_options), Cache.of(cache_dir, cache_size)
     chosen = [fields] if isinstance(fields, str) else fields
-    if version := find_version(store, path):
+    if version := find_ours(store, path):
         if features is not None:
             raise UsageError("features= is for shards that have no schema; to read fewer fields, pass fields=")
         reader = open_split(store, version, name, format, cache)
         decoder = Decoder(only_fields(reader.schema, chosen), decode)
         dataset = Dataset(reader, decoder, on_error, version.path, name, version.manifest)
     else:
-        raise NotFoundError(f"{storage.redact(path)} holds no dataset; check the path")
+        found = choose(store, path, list_files(path, options=storage_options), name, format)
+        declared = Schema({} if features is None else features)
+        if storage.is_remote(path):
+            if any(bounds):
+                raise UsageError("remote shards with no index cannot be sliced; name fewer of them, or pass steps=")
+            reading = Reading(
+                found.layout, sample(partial(scan, store, layout=found.layout), found.files), declared, True
+            )
+            reading.check(path)
+            decoder = Decoder(only_fields(reading.schema, chosen), decode)
+            return Stream(store, path, found, reading, decoder, chosen, on_error)
+        foreign = ForeignReader(store, cache, path, found, declared, strict=on_error != "warn")
+        decoder = Decoder(only_fields(foreign.schema, chosen), decode)
+        dataset = Dataset(foreign, decoder, on_error, path, found.split, None)
+        dataset.note_skipped(foreign.lost)
     return dataset[slice(*(_position(bound, len(dataset)) for bound in bounds))] if any(bounds) else dataset
 
 

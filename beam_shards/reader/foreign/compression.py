@@ -1,0 +1,91 @@
+"""A shard's bytes, expanded if they begin like a compressed stream."""
+
+import bz2
+import lzma
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, BinaryIO
+
+from beam_shards import storage
+
+BLOCK_BYTES = 1 << 20
+
+_PACKED_BYTES = 128 << 10
+
+
+class BrokenError(Exception):
+    """The rest of a shard cannot be read. It never reaches the user, who is told which shard."""
+
+
+class CutError(BrokenError):
+    """The shard ends too soon, which casts no doubt on what came before."""
+
+    def __init__(self) -> None:
+        super().__init__("is cut short")
+
+
+def codec_of(head: bytes) -> str | None:
+    marks = {
+        "gzip": head[:3] == b"\x1f\x8b\x08",
+        "zlib": len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0,
+        "bz2": head[:3] == b"BZh",
+        "xz": head[:6] == b"\xfd7zXZ\0",
+        "zstd": head[:4] in (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"),
+    }
+    return next((name for name, found in marks.items() if found), None)
+
+
+_EXPANDERS: dict[str, Callable[[], Any]] = {
+    "gzip": lambda: zlib.decompressobj(31),
+    "zlib": zlib.decompressobj,
+    "bz2": bz2.BZ2Decompressor,
+    "xz": lzma.LZMADecompressor,
+}
+
+
+def expand(file: BinaryIO, codec: str | None) -> Iterator[bytes]:
+    """Yield the rest of a file in bounded blocks, however much it expands."""
+    if codec is None:
+        return iter(lambda: file.read(BLOCK_BYTES), b"")
+    return _zstd_blocks(file) if codec == "zstd" else _blocks(file, codec)
+
+
+def _blocks(file: BinaryIO, codec: str) -> Iterator[bytes]:
+    """Python's file classes would drop the block in which a stream is cut, and have none for zlib."""
+    packed = b""
+    while packed or (packed := file.read(_PACKED_BYTES)):
+        if not (packed := packed.lstrip(b"\0")):  # Padding may follow a stream, and so may another stream.
+            continue
+        expander = _EXPANDERS[codec]()
+        while True:
+            try:
+                block = expander.decompress(packed, BLOCK_BYTES)
+            except (zlib.error, lzma.LZMAError, OSError) as error:
+                raise BrokenError(f"has damaged {codec} data ({error})") from None
+            yield block
+            if expander.eof:
+                break
+            packed = getattr(expander, "unconsumed_tail", b"")
+            if not packed and len(block) < BLOCK_BYTES and not (packed := file.read(_PACKED_BYTES)):
+                raise CutError
+        packed = expander.unused_data
+
+
+def _zstd_blocks(file: BinaryIO) -> Iterator[bytes]:
+    import pyarrow as pa
+
+    try:
+        stream = pa.CompressedInputStream(file, "zstd")
+        yield from iter(lambda: stream.read(_PACKED_BYTES), b"")
+    except OSError as error:
+        raise (CutError() if "Truncated" in str(error) else BrokenError(f"has damaged zstd data ({error})")) from None
+
+
+def read_range(store: storage.Store, path: str, start: int, stop: int) -> Generator[bytes, None, None]:
+    with store.open(path) as file:
+        file.seek(start)
+        while start < stop:
+            if not (block := file.read(min(BLOCK_BYTES, stop - start))):
+                raise CutError
+            start += len(block)
+            yield block

@@ -1,0 +1,176 @@
+"""Which of the files at a path are shards, of what format, and of which split."""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any, BinaryIO, NamedTuple
+
+from beam_shards import storage
+from beam_shards.errors import CorruptDataError, NotFoundError, UsageError, choices, some
+from beam_shards.media import audio, image
+from beam_shards.reader.foreign.compression import BrokenError, codec_of, expand
+from beam_shards.reader.foreign.layout import Layout
+from beam_shards.reader.foreign.recordio import AnyRecordIO
+from beam_shards.reader.foreign.tar import AnyTar
+from beam_shards.reader.foreign.tfrecord import AnyTFRecord
+from beam_shards.sidecars.manifest import Version, find_version
+from beam_shards.storage import listing
+from beam_shards.storage.listing import File, Listing
+from beam_shards.storage.urls import split_query
+
+LAYOUTS: dict[str, Layout] = {layout.name: layout for layout in (AnyTFRecord(), AnyRecordIO(), AnyTar())}
+
+ALL = "all"
+"""The split that means every shard, whatever its name."""
+
+_HEAD_BYTES = 1024
+_TRIED_OF_A_SERIES = 8
+_EXTENSIONS = {"tfrecord": "tfrecords?|tfrec", "tar": "tar|tgz|tbz2?|txz|tzst", "recordio": "rec"}
+_TAIL = r"(-\d+(-of-\d+)?)?(\.(gz|bz2|xz|zst|z|zz|zlib))?$"
+_SIDECARS = {"idx", "index", "tfindex", "lst", "json", "jsonl", "txt", "md", "csv", "tsv", "parquet", "yaml", "yml"}
+_SIDECARS |= {"crc", "md5", "sha256", "log", "py", "html", "xml", "pbtxt", *image.SUFFIXES, *audio.SUFFIXES}
+_OURS = re.compile(r"(^|.*/)(?:tfrecord|tar|recordio)/[^/]+-\d{5,}-of-\d{5,}\.[^/]+")
+_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test", "evaluation": "eval"}
+_SPLIT_WORDS = {"dev", *_SPELLINGS, *_SPELLINGS.values()}
+
+
+class ShardSet(NamedTuple):
+    layout: Layout
+    files: list[File]
+    split: str
+
+
+def find_ours(store: storage.Store, path: str) -> Version | None:
+    """Like `find_version`, but a server is not asked for a manifest below what can only be shards."""
+    base = split_query(path)[0]
+    if storage.is_remote(path) and (re.search(r"[*{]", base) or _named_format(base)):
+        return None
+    return find_version(store, path)
+
+
+def list_files(path: str, output: str | None = None, options: Mapping[str, Any] | None = None) -> Listing:
+    """List the files that may be shards, without opening any."""
+    try:
+        found = listing.find(path, output=output, options=options)
+    except NotFoundError as error:
+        raise NotFoundError(f"{storage.redact(path)} holds no dataset and no shards ({error})") from None
+    if found.root == path:
+        _refuse_unfinished(found)
+    if found.files[0].path == path:
+        return found
+    files = [file for file in found.files if file.name.rpartition(".")[2].lower() not in _SIDECARS]
+    if not files:
+        raise _no_shards(path, found.files)
+    return Listing(found.root, files, found.ignored + len(found.files) - len(files))
+
+
+def _refuse_unfinished(found: Listing) -> None:
+    """A build that stopped while it published must not pass for somebody's whole set of shards."""
+    indexed = {file.name.rpartition("index/")[0] for file in found.files if "index/" in file.name}
+    for folder in {match[1] for file in found.files if (match := _OURS.fullmatch(file.name))}:
+        where = storage.join(found.root, folder).rstrip("/")
+        if folder in indexed or re.search(r"/\d+\.\d+\.\d+$", where):
+            raise NotFoundError(
+                f"{storage.redact(where)} holds no dataset: it has no manifest, so its build or its copy did not "
+                "finish; run that again, or name the shards by a pattern"
+            )
+
+
+def _no_shards(path: str, files: list[File]) -> NotFoundError:
+    return NotFoundError(
+        f"{storage.redact(path)} holds no dataset and no TFRecord, tar or RecordIO shards, only "
+        f"{some((file.name for file in files), 3)}; check the path"
+    )
+
+
+def choose(store: storage.Store, path: str, found: Listing, split: str | None, format: str | None) -> ShardSet:
+    """Return the shards of one split. Without a split, take the only one, or else "train"."""
+    if format is not None and format not in LAYOUTS:
+        raise UsageError(f"unknown format {format!r}; {choices(format, LAYOUTS)}")
+    where, by_format = storage.redact(path), _by_format(store, found.files)
+    if not by_format and found.files[0].path == path:
+        if format is None:
+            raise CorruptDataError(f"{where} is not a TFRecord, tar or RecordIO file, or is damaged at its start")
+        by_format = {format: found.files}
+    if not by_format:
+        raise _no_shards(path, found.files)
+    if format is None and len(by_format) > 1:
+        raise UsageError(f"{where} holds {' and '.join(by_format)} shards; choose with format= or with a pattern")
+    if (format := format or next(iter(by_format))) not in by_format:
+        raise NotFoundError(f"{where} holds no {format} shards; {choices(format, by_format)}")
+    if split == "train" and found.root != path:  # It is the default, and a pattern may well name another.
+        split = None
+    return ShardSet(LAYOUTS[format], *_of_split(path, by_format[format], split))
+
+
+def _by_format(store: storage.Store, files: list[File]) -> dict[str, list[File]]:
+    """Files named alike but for numbers and splits are all shards if one is, so a damaged one is not passed over."""
+    series: dict[str, list[File]] = {}
+    pattern = re.compile("|".join([r"\d+", *sorted(_SPLIT_WORDS, key=len, reverse=True)]))
+    for file in files:
+        series.setdefault(pattern.sub("#", file.name), []).append(file)
+    formats: dict[str, str | None] = {}
+    by_extension: dict[str, str] = {}  # Spares a request for each shard where the names hold hashes.
+    for alike in series.values():
+        named = _named_format(alike[0].name)
+        told = (_format_of(store, file) for file in alike[:_TRIED_OF_A_SERIES])
+        format = by_extension.get(named or "") or next(filter(None, told), named)
+        if named and format == named:
+            by_extension[named] = named
+        formats |= dict.fromkeys((file.name for file in alike), format)
+    names = filter(None, dict.fromkeys(formats.values()))
+    return {name: [file for file in files if formats[file.name] == name] for name in names}
+
+
+def _named_format(name: str) -> str | None:
+    return next((kind for kind, ends in _EXTENSIONS.items() if re.search(rf"\.({ends}){_TAIL}", name, re.I)), None)
+
+
+def _layout_of(head: bytes) -> str | None:
+    return next((name for name, layout in LAYOUTS.items() if layout.begins(head)), None)
+
+
+def compression_of(file: BinaryIO) -> str | None:
+    """A plain shard may begin like a compressed one by chance, but not the other way round."""
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    codec = codec_of(head)
+    return None if codec and _layout_of(head) else codec
+
+
+def _format_of(store: storage.Store, file: File) -> str | None:
+    head = b""
+    with store.open(file.path) as opened, contextlib.suppress(BrokenError):
+        codec = compression_of(opened)
+        for block in expand(opened, codec) if codec else [opened.read(_HEAD_BYTES)]:
+            if len(head := head + block[:_HEAD_BYTES]) >= _HEAD_BYTES:
+                break
+    return _layout_of(head) if any(head) else None
+
+
+def _split_words(name: str) -> list[str]:
+    words = (word.removesuffix("set") for word in re.findall(r"[a-z]+", name.lower()))
+    return [_SPELLINGS.get(word, word) for word in words if word in _SPLIT_WORDS]
+
+
+def _of_split(path: str, files: list[File], split: str | None) -> tuple[list[File], str]:
+    words = [_split_words(file.name) for file in files]
+    everywhere = set(words[0]).intersection(*words)  # Part of the dataset's name, if there are others.
+    splits: dict[str, list[File]] = {}
+    for file, own in zip(files, words, strict=True):
+        splits.setdefault(next((w for w in own if w not in everywhere), own[-1] if own else ""), []).append(file)
+    unnamed = splits.pop("", [])
+    name = split or (next(iter(splits)) if len(splits) == 1 and not unnamed else "train")
+    word = _SPELLINGS.get(name.lower(), name.lower())
+    if name == ALL or (not splits and (name == "train" or word in _split_words(path))):
+        return files, name
+    if word in splits:
+        if unnamed:
+            left = some((file.name for file in unnamed), 3)
+            warnings.warn(f"{left}: left out of {name!r}, as no split is in the name; see split='all'", stacklevel=2)
+        return splits[word], name
+    own_word = re.compile(rf"(?<![a-z]){re.escape(name)}(?![a-z])", re.I)
+    if word not in _SPLIT_WORDS and (chosen := [file for file in files if own_word.search(file.name)]):
+        return chosen, name
+    raise NotFoundError(f"{storage.redact(path)} has no split {name!r}; {choices(name, [*(splits or ['train']), ALL])}")

@@ -1,0 +1,174 @@
+"""What one scan of a shard leaves in the cache: an index like ours, then a summary in JSON and its length."""
+
+import bisect
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import google_crc32c
+import numpy as np
+
+from beam_shards import kernels, storage
+from beam_shards.errors import CorruptDataError
+from beam_shards.reader.ahead import map_ahead, usable_cores
+from beam_shards.reader.cache import Cache
+from beam_shards.reader.foreign.files import compression_of
+from beam_shards.reader.foreign.layout import Layout
+from beam_shards.reader.foreign.scan import Chunk, Loss, ScatteredError, scan
+from beam_shards.reader.foreign.survey import Survey
+from beam_shards.reader.shard import OpenShard, Shard, chunks
+from beam_shards.sidecars import index
+from beam_shards.storage.base import RangeReader, Writer
+from beam_shards.storage.listing import File
+
+_VERSION = 1  # Raise it when a scan would give something else, so that old entries are not used.
+_MOST_THREADS = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForeignShard(Shard):
+    """A shard that was scanned. Its size is that of its sound records.
+
+    Unless those lie `in_place`, from the start of the file, they are read from a copy in the cache.
+    """
+
+    source: File
+    layout: Layout
+    survey: Survey
+    losses: list[Loss]
+    in_place: bool
+    scattered: bool
+
+    @classmethod
+    def of(cls, store: storage.Store, cache: Cache, layout: Layout, source: File) -> "ForeignShard":
+        try:
+            return cls._read(_entry(store, cache, layout, source), layout, source)
+        except (ValueError, KeyError, TypeError):  # The cache's copy is damaged.
+            os.unlink(_entry(store, cache, layout, source))
+            return cls._read(_entry(store, cache, layout, source), layout, source)
+
+    @classmethod
+    def _read(cls, path: str, layout: Layout, source: File) -> "ForeignShard":
+        with open(path, "rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(size - min(size, 8))
+            file.seek(max(size - 8 - int.from_bytes(file.read(), "little"), 0))
+            tail = file.read()
+        summary = json.loads(tail[:-8])
+        survey = Survey.from_json(summary["survey"])
+        return cls(
+            survey.count,
+            {"path": source.path, "size": summary["size"], "crc32c": 0},
+            {"path": path, "size": size, "crc32c": google_crc32c.extend(summary["index_crc"], tail)},
+            source=source,
+            layout=layout,
+            survey=survey,
+            losses=[Loss(*loss) for loss in summary["losses"]],
+            in_place=summary["in_place"],
+            scattered=summary["scattered"],
+        )
+
+    def scan(self, store: storage.Store) -> Iterator[Chunk | Loss]:
+        return scan(store, self.source, self.layout, self.scattered)
+
+    def open_index(self, store: storage.Store, cache: Cache) -> RangeReader:
+        local = storage.at(self.index["path"])
+        with contextlib.suppress(CorruptDataError):
+            return super().open_index(local, cache)
+        local.delete([self.index["path"]])  # The cache has dropped it, or it is damaged.
+        _entry(store, cache, self.layout, self.source)
+        return super().open_index(local, cache)
+
+    def open(self, store: storage.Store, cache: Cache) -> OpenShard:
+        def copy(out: Writer) -> None:
+            for item in self.scan(store):
+                if isinstance(item, Chunk):
+                    out.write(item.records.flat().data)
+
+        path = self.path if self.in_place else cache.file(_name("records", self.layout, self.source), copy)
+        return OpenShard(self.open_index(store, cache), storage.at(path).ranges(path))
+
+    def cuts(self, store: storage.Store, cache: Cache, piece_bytes: int) -> Iterator[tuple[int, int, int]]:
+        """Yield the first row, the start and the stop of each stretch of whole records of about this size."""
+        read, row_type = self.open_index(store, cache), index.row_type([self.layout.name])
+
+        def start_of(row: int) -> int:
+            return int(
+                np.frombuffer(read(row_type.itemsize, row * row_type.itemsize), row_type)[self.layout.name]["end"][0]
+            )
+
+        row = 0
+        while row < self.count:
+            following = bisect.bisect_left(range(self.count), start_of(row) + piece_bytes, row + 1, key=start_of)
+            yield row, start_of(row), start_of(following)
+            row = following
+
+
+def take_inventory(store: storage.Store, cache: Cache, layout: Layout, files: Sequence[File]) -> Iterator[ForeignShard]:
+    """Scan the shards that the cache does not know, several at once."""
+    threads = min(usable_cores(), _MOST_THREADS, len(files))
+    return map_ahead(partial(ForeignShard.of, store, cache, layout), files, threads)
+
+
+def _name(what: str, layout: Layout, file: File) -> str:
+    return f"foreign {what} {_VERSION} {layout.name} {storage.redact(file.path)} {file.name} {file.stamp}"
+
+
+def _entry(store: storage.Store, cache: Cache, layout: Layout, file: File) -> str:
+    name = _name("index", layout, file)
+    try:
+        return cache.file(name, partial(_write, store, layout, file, False))
+    except ScatteredError:
+        return cache.file(name, partial(_write, store, layout, file, True))
+
+
+def _write(store: storage.Store, layout: Layout, file: File, regroup: bool, out: Writer) -> None:
+    last = np.zeros(1, index.row_type([layout.name]))
+    survey, losses, index_crc = Survey(), [], 0
+
+    def write(data: bytes) -> None:
+        nonlocal index_crc
+        index_crc = google_crc32c.extend(index_crc, data)
+        out.write(data)
+
+    write(last.tobytes())
+    with tempfile.SpooledTemporaryFile(1 << 20) as keys:
+        for item in scan(store, file, layout, regroup):
+            if isinstance(item, Loss):
+                losses.append(item)
+                continue
+            rows = _rows(item, layout.name, last)
+            write(rows.tobytes())
+            keys.write(item.keys.flat().tobytes())
+            survey, last = Survey.total([survey, item.survey]), rows[-1:]
+        keys.seek(0)
+        for block in chunks(keys):  # type: ignore[arg-type]
+            write(block)
+    with store.open(file.path) as opened:
+        in_place = not (regroup or compression_of(opened) or any(loss.key is not None for loss in losses))
+    spoilt = any(loss.spoils for loss in losses)
+    summary = {
+        "survey": (Survey() if spoilt else survey).to_json(),
+        "size": 0 if spoilt else int(last[layout.name]["end"][0]),
+        "losses": losses,
+        "in_place": in_place,
+        "scattered": regroup,
+        "index_crc": index_crc,
+    }
+    text = json.dumps(summary, sort_keys=True).encode()
+    out.write(text + len(text).to_bytes(8, "little"))
+
+
+def _rows(chunk: Chunk, format: str, last: Any) -> Any:
+    """Return the index rows of a chunk that follows the row `last`. There is no content hash."""
+    rows, crcs = np.zeros(len(chunk.keys), last.dtype), np.empty(len(chunk.keys), np.uint32)
+    kernels.spans.running_crcs(*chunk.records.spans, int(last[format]["crc"][0]), crcs)
+    rows["key_end"] = int(last["key_end"][0]) + chunk.keys.lengths.cumsum()
+    rows[format]["end"] = int(last[format]["end"][0]) + chunk.records.lengths.cumsum()
+    rows[format]["crc"] = crcs
+    return rows

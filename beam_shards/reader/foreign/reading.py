@@ -1,0 +1,113 @@
+"""How the records of some shards become columns: the inferred features, under the declared ones."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from beam_shards import storage
+from beam_shards.errors import NotFoundError, SchemaError, UsageError, choices
+from beam_shards.features.base import Feature
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.schema import Schema
+from beam_shards.ragged import Ragged
+from beam_shards.reader.decoding import UndecodableError
+from beam_shards.reader.foreign.files import LAYOUTS
+from beam_shards.reader.foreign.layout import Layout, sift
+from beam_shards.reader.foreign.scan import Chunk, Loss
+from beam_shards.reader.foreign.survey import Survey
+from beam_shards.storage.listing import File
+
+_SAMPLED_SHARDS = 3
+_SAMPLED_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`sampled` says that the survey covers only some of the records."""
+
+    layout: Layout
+    survey: Survey
+    declared: Schema
+    sampled: bool
+
+    @cached_property
+    def inferred(self) -> dict[str, Feature]:
+        return self.layout.infer(self.survey, self.sampled)
+
+    @cached_property
+    def schema(self) -> Schema:
+        """A label with no names has no table to look a value up in, and so is read as it is stored."""
+        unnamed = self.declared.open_labels.keys() & self.inferred.keys()
+        return Schema(self.inferred | {name: f for name, f in self.declared.items() if name not in unnamed})
+
+    def check(self, path: str) -> None:
+        """Refuse shards that hold nothing, and features that they do not have."""
+        where = storage.redact(path)
+        if not self.survey.count:
+            raise NotFoundError(f"{where} holds no examples: its shards are empty, or damaged from their start")
+        for name, feature in self.declared.items():
+            if name not in self.inferred and not feature.optional:
+                raise UsageError(
+                    f"features= has {name!r}, which was not found in {where}; make it optional, or "
+                    f"{choices(name, self.inferred)}"
+                )
+            if isinstance(feature, ClassLabel) and feature.names is None and name not in self.inferred:
+                raise UsageError(f"features[{name!r}] needs its names; write ClassLabel(names=[...])")
+        if not self.schema:
+            raise SchemaError(f"the records of {where} have no fields; they may not be tf.train.Example messages")
+
+    def check_later(self, path: str, chunk: Chunk, fields: Sequence[str] | None = None) -> None:
+        """Refuse records that would have made a difference to these fields, had the sample held them."""
+        if not self.sampled:
+            return
+        both = Survey.total([self.survey, chunk.survey.without_contents()])
+        for name, feature in self.layout.infer(both, True).items():
+            known = self.inferred.get(name)
+            if feature != known and name not in self.declared and (fields is None or name in fields):
+                before = f"was {known} in the first examples" if known else "was not in the first examples"
+                raise SchemaError(
+                    f"{storage.redact(path)}: the field {name!r} {before}, which those from record {chunk.row:,} "
+                    f"do not fit; pass features={{{name!r}: bs.{feature}}}"
+                )
+
+    def parts(self, records: Ragged, fields: Sequence[str]) -> Iterator[tuple[slice, dict[str, Ragged] | str]]:
+        """Yield the columns of stretches of records, and the reason for each record that has none."""
+        return sift(lambda rows: self.layout.decode(records[rows], self.schema, fields), 0, len(records))
+
+    def columns(self, keys: Ragged, records: Ragged, fields: Sequence[str]) -> dict[str, Ragged]:
+        parts = []
+        for rows, part in self.parts(records, fields):
+            if isinstance(part, str):
+                (key,) = keys[rows].to_texts()
+                raise UndecodableError(key, f"example {key!r}: {part}")
+            parts.append(part)
+        return {name: Ragged.concat([part[name] for part in parts]) for name in fields}
+
+    def to_json(self) -> list[Any]:
+        return [self.layout.name, self.survey.to_json(), self.declared.to_json(), self.sampled]
+
+    @classmethod
+    def from_json(cls, document: list[Any]) -> "Reading":
+        layout, survey, declared, sampled = document
+        return cls(LAYOUTS[layout], Survey.from_json(survey), Schema.from_json(declared), sampled)
+
+
+def sample(scan: Callable[[File], Iterable[Chunk | Loss]], files: Sequence[File]) -> Survey:
+    """Survey the start of the first, the middle and the last shard, and of more if those give nothing."""
+    surveys: list[Survey] = []
+    first_error = None
+    for place, file in enumerate(dict.fromkeys([files[0], files[len(files) // 2], files[-1], *files])):
+        if surveys and place >= _SAMPLED_SHARDS:
+            break
+        size = 0
+        for item in scan(file):
+            if isinstance(item, Loss):  # It is reported when it is read.
+                first_error = first_error or item.error(file.path)
+                continue
+            surveys.append(item.survey)
+            if (size := size + item.records.lengths.sum()) >= _SAMPLED_BYTES:
+                break
+    if first_error and not surveys:
+        raise first_error
+    return Survey.total(surveys)

@@ -1,0 +1,83 @@
+"""Anyone's RecordIO files: `image` and `label`, `data` and `label`, or with no image headers, only `data`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from beam_shards import kernels
+from beam_shards.errors import CorruptDataError
+from beam_shards.features.base import Feature
+from beam_shards.features.image import Image
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.numbers import cast
+from beam_shards.features.schema import Schema
+from beam_shards.features.tensor import Scalar, Tensor
+from beam_shards.features.text import Bytes, Text
+from beam_shards.formats.recordio import RecordIO, split_payloads, unframe
+from beam_shards.ragged import Array, Ints, Ragged
+from beam_shards.reader.foreign.compression import BrokenError
+from beam_shards.reader.foreign.layout import Layout, encoded, fault_of
+from beam_shards.reader.foreign.survey import Seen, Survey, checked_text, common_size
+
+
+@dataclass(frozen=True)
+class AnyRecordIO(Layout, RecordIO):
+    def begins(self, head: bytes) -> bool:
+        return int.from_bytes(head[:4], "little") == kernels.recordio.MAGIC
+
+    def cut(self, data: Array, last: bool) -> tuple[Ints, BrokenError | None]:
+        ends = np.empty(len(data) // 8, np.int64)
+        count, ending = kernels.bounds.find_recordio(data, ends)
+        fault = fault_of(ending, last and ends[:count][-1:].sum() < len(data))
+        return ends[: count if last or fault else max(count - 1, 0)], fault  # The next header vouches for a length.
+
+    def survey(self, records: Ragged) -> Survey:
+        try:
+            headers, labels, contents = split_payloads(unframe(records))
+        except CorruptDataError:
+            return Survey(len(records), {"data": Seen(len(records), {"bare"})})
+        filled = contents[contents.lengths > 0]
+        data = Seen(len(filled), {"second ids"} if headers["id2"].any() else set())
+        data.sniff(filled)
+        return Survey(len(records), {"data": data, "label": Seen(len(records), set(), [common_size(labels.lengths)])})
+
+    def fields(self, survey: Survey) -> dict[str, Seen]:
+        data = survey.fields.get("data", Seen(traits={"bare"}))
+        if isinstance(data.media, Image):
+            return {"image": data, "label": survey.fields["label"]}
+        # Nothing marks a header, but other bytes seldom pass for one whose second id is 0, as it nearly always is.
+        return {"data": Seen(survey.count)} if data.traits else survey.fields
+
+    def feature(self, name: str, seen: Seen, sampled: bool) -> Feature:
+        if name != "label":
+            return seen.media or Bytes()
+        return Scalar("float32") if seen.shape == [1] else Tensor("float32", seen.shape or [None])
+
+    def columns(self, records: Ragged, schema: Schema) -> Callable[[str], Ragged]:
+        contents, labels = unframe(records), None
+        if "label" in schema:
+            _, labels, contents = split_payloads(contents)
+            contents = contents.where(contents.lengths > 0)
+
+        def column(name: str) -> Ragged:
+            feature = schema[name]
+            if name == "label" and labels is not None:
+                return _labels(labels, feature)
+            if name not in ("image", "data"):
+                return contents.where(np.zeros(len(records), bool))
+            if feature.is_media or isinstance(feature, Bytes):
+                return contents
+            if isinstance(feature, Text):
+                return checked_text(contents)
+            return encoded(feature, contents.dense().to_bytes(), contents.present)
+
+        return column
+
+
+def _labels(labels: Ragged, feature: Feature) -> Ragged:
+    numbers = feature.ids if isinstance(feature, ClassLabel) else feature
+    if not isinstance(numbers, Tensor) or numbers.dtype in ("string", "bytes") or len(numbers.free_axes) > 1:
+        return encoded(feature, Tensor("float32", [None]).decode(labels), labels.present)
+    column = numbers.of_whole_rows(Ragged(cast(labels.values, np.dtype(numbers.dtype)), labels.starts, labels.stops))
+    return column if numbers is feature else encoded(feature, numbers.decode(column), labels.present)

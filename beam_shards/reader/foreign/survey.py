@@ -1,0 +1,109 @@
+"""What records show of their fields, in a form that adds up over any number of them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from beam_shards.errors import SchemaError
+from beam_shards.features import infer
+from beam_shards.features.audio import Audio
+from beam_shards.features.base import Feature
+from beam_shards.features.image import Image
+from beam_shards.ragged import Ints, Ragged
+
+_SNIFFED_ROWS = 16
+_SNIFFED_BYTES = 32
+
+
+@dataclass
+class Seen:
+    """One field: how many records have it, and what any of them has shown.
+
+    `shape` has None for a size that differs. `contents` counts values by the feature that they begin like.
+    """
+
+    count: int = 0
+    traits: set[str] = field(default_factory=set)
+    shape: list[int | None] | None = None
+    contents: Counter[str] = field(default_factory=Counter)
+
+    def __add__(self, other: "Seen") -> "Seen":
+        traits, shape = self.traits | other.traits, other.shape if self.shape is None else self.shape
+        if self.shape is not None and other.shape is not None:
+            shape = [a if a == b else None for a, b in zip(self.shape, other.shape, strict=False)]
+            traits |= {"ranks differ"} if len(self.shape) != len(other.shape) else set()
+        return Seen(self.count + other.count, traits, shape, self.contents + other.contents)
+
+    def sniff(self, values: Ragged) -> None:
+        """Tell what some evenly spread values begin like. A vote needs no more."""
+        some = values[np.arange(0, len(values), len(values) // _SNIFFED_ROWS + 1)]
+        for head in Ragged(some.values, some.starts, np.minimum(some.stops, some.starts + _SNIFFED_BYTES)).to_bytes():
+            self.contents[infer.from_content([head]).type_name] += 1
+
+    @property
+    def media(self) -> Feature | None:
+        """The media that at least half of the values are. The others are then damaged files, not another type."""
+        total = self.contents.total()
+        return next((kind() for kind in (Image, Audio) if 2 * self.contents[kind.__name__] >= total > 0), None)
+
+
+@dataclass
+class Survey:
+    count: int = 0
+    fields: dict[str, Seen] = field(default_factory=dict)
+
+    @classmethod
+    def total(cls, parts: Iterable["Survey"]) -> "Survey":
+        total = cls()
+        for part in parts:
+            total.count += part.count
+            for name, seen in part.fields.items():
+                total.fields[name] = total.fields.get(name, Seen()) + seen
+        return total
+
+    def without_contents(self) -> "Survey":
+        return Survey(self.count, {name: Seen(s.count, s.traits, s.shape) for name, s in self.fields.items()})
+
+    def to_json(self) -> list[Any]:
+        fields = sorted(self.fields.items())
+        return [self.count, {name: [s.count, sorted(s.traits), s.shape, s.contents] for name, s in fields}]
+
+    @classmethod
+    def from_json(cls, document: list[Any]) -> "Survey":
+        count, fields = document
+        return cls(count, {name: Seen(n, set(t), shape, Counter(c)) for name, (n, t, shape, c) in fields.items()})
+
+
+def common_size(sizes: Ints) -> int | None:
+    return int(sizes[0]) if len(sizes) and (sizes == sizes[0]).all() else None
+
+
+def is_text(values: Ragged) -> bool:
+    """Say whether every row is UTF-8."""
+    filled = values[values.lengths > 0]
+    if (filled.values[filled.starts] >> 6 == 2).any():  # Joined to the row before, it could pass.
+        return False
+    try:
+        str(filled[:1].flat().data, "utf-8")  # Spares media the copy below.
+        str(filled.flat().data, "utf-8")
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def checked_text(values: Ragged) -> Ragged:
+    if not is_text(values):
+        raise SchemaError("is not UTF-8; declare it as bs.Bytes() in features=")
+    return values
+
+
+def distinct(names: Ragged) -> Iterator[str]:
+    """Yield each different name once."""
+    for name in names[np.unique(names.hashes(), return_index=True)[1]].to_bytes():
+        try:
+            yield name.decode()
+        except UnicodeDecodeError:
+            raise SchemaError(f"has the name {name!r}, which is not UTF-8") from None

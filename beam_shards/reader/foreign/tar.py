@@ -1,0 +1,175 @@
+"""Anyone's WebDataset tars. A record is neighbouring members of one key, with all that lies before them."""
+
+import contextlib
+import io
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from tokenize import TokenError
+
+import numpy as np
+
+from beam_shards import kernels
+from beam_shards.errors import CorruptDataError, SchemaError
+from beam_shards.features import npy
+from beam_shards.features.audio import Audio
+from beam_shards.features.base import Feature
+from beam_shards.features.schema import Schema
+from beam_shards.features.structured import Json
+from beam_shards.features.tensor import Scalar, Tensor
+from beam_shards.features.text import Bytes, Text
+from beam_shards.formats.members import DECODERS, read_member
+from beam_shards.formats.records import MOST_RECORD_BYTES
+from beam_shards.formats.tar import Tar
+from beam_shards.ragged import Array, Ints, Ragged
+from beam_shards.reader.foreign.compression import BrokenError, expand
+from beam_shards.reader.foreign.layout import Layout, encoded, fault_of
+from beam_shards.reader.foreign.survey import Seen, Survey, checked_text, distinct, is_text
+
+MOST_EXPANDED_BYTES = 256 << 20
+
+_BYTE_ORDER_MARK = "\ufeff".encode()
+
+
+class _Members:
+    """The members of some spans of a tar, with one array for each thing known of them."""
+
+    def __init__(self, spans: Ragged) -> None:
+        code, size = kernels.any_tar, int(spans.lengths.sum())
+        table, names = np.empty((7, size // kernels.tar.BLOCK), np.int64), np.empty(size, np.uint8)
+        count, self.ending = code.list_members(*spans.spans, MOST_RECORD_BYTES, table, names)
+        table = table[:, :count]
+        self.row_count, self.rows, self.are_files = len(spans), table[code.ROW], table[code.IS_FILE]
+        self.keys = Ragged(names, table[code.KEY_START], table[code.DOT])
+        self.fields = Ragged(names, table[code.DOT] + 1, table[code.NAME_STOP])
+        self.contents = Ragged(spans.values, table[code.START], table[code.STOP])
+
+    def of(self, field: str) -> Ragged:
+        """Return each row's content for a field, expanded if its name ends in .gz."""
+        (places,) = self.fields.locate([field], self.rows, self.row_count)
+        contents = self.contents[places[places >= 0]]
+        return (_gunzipped(contents) if f".{field}".endswith(".gz") else contents).spread(places >= 0)
+
+
+@dataclass(frozen=True)
+class AnyTar(Layout, Tar):
+    def begins(self, head: bytes) -> bool:
+        block = kernels.tar.BLOCK
+        return len(head) >= block and _Members(Ragged.of_bytes([head[:block]])).ending != kernels.bounds.MALFORMED
+
+    def cut(self, data: Array, last: bool) -> tuple[Ints, BrokenError | None]:
+        members = _Members(Ragged.of_rows(data[None]))
+        closed = last and members.ending == kernels.any_tar.CLOSED
+        hashes, stops = members.keys.hashes(), members.contents.stops
+        # Only another key or the end of the archive shows that an example has all its members.
+        ends = stops[np.append(hashes[1:] != hashes[:-1], closed)[: len(stops)]]
+        return ends + -ends % kernels.tar.BLOCK, fault_of(members.ending, last and not closed)
+
+    def names(self, records: Ragged) -> tuple[Ragged, Array]:
+        members = _Members(records)
+        firsts = members.rows.searchsorted(np.arange(len(records)))
+        return members.keys[firsts].packed(), np.add.reduceat(members.fields.hashes(), firsts)
+
+    def survey(self, records: Ragged) -> Survey:
+        members = _Members(records)
+        if not is_text(members.keys):
+            raise CorruptDataError("its name is not UTF-8")
+        if not members.are_files.all():
+            raise CorruptDataError("a member is a link or a sparse file; use tar --dereference --hard-dereference")
+        fields = {name: _seen(name, members.of(name).dense()) for name in distinct(members.fields)}
+        if sum(seen.count for seen in fields.values()) < len(members.rows):
+            raise CorruptDataError("two of its members have the same name")
+        return Survey(len(records), fields)
+
+    def feature(self, name: str, seen: Seen, sampled: bool) -> Feature:
+        kind = _kind(name)
+        if kind == "json":
+            return Json()
+        if kind == "cls" and "not whole numbers" not in seen.traits:
+            return Scalar("int64")
+        if kind in ("cls", "txt"):
+            return Bytes() if "binary" in seen.traits else Text()
+        if kind == "npy" and len(seen.traits) == 1 and seen.shape is not None:
+            (dtype,) = seen.traits
+            tokens = sampled and len(seen.shape) == 1 and "int" in dtype
+            return Tensor(dtype, [None if tokens else n or None for n in seen.shape]) if seen.shape else Scalar(dtype)
+        return seen.media or (Audio() if kind == "mp3" else Bytes())  # An MP3 need have no mark at its start.
+
+    def columns(self, records: Ragged, schema: Schema) -> Callable[[str], Ragged]:
+        members = _Members(records)
+
+        def column(name: str) -> Ragged:
+            feature, contents = schema[name], members.of(name)
+            if feature.is_media or isinstance(feature, Bytes):
+                return contents
+            if isinstance(feature, Text | Json):
+                return checked_text(_without_marks(contents))
+            label = name.removesuffix(".gz")
+            if _kind(name) == "cls" and not _are_integers(contents.dense()):
+                label = f"{label}.txt"  # The name of a class.
+            values = [read_member(label, data, feature) for data in contents.dense().to_bytes()]
+            return encoded(feature, values, contents.present)
+
+        return column
+
+
+def _kind(field: str) -> str:
+    """Return a field's extension, or the usual one of those that mean the same."""
+    extension = field.removesuffix(".gz").rpartition(".")[2]
+    return next((usual for usual in ("txt", "cls", "json") if DECODERS[usual] is DECODERS.get(extension)), extension)
+
+
+def _seen(field: str, contents: Ragged) -> Seen:
+    seen, kind = Seen(len(contents)), _kind(field)
+    if kind in ("cls", "txt"):
+        seen.traits |= set() if is_text(contents) else {"binary"}
+        seen.traits |= {"not whole numbers"} if kind == "cls" and not _are_integers(contents) else set()
+    elif kind == "npy":
+        # Headers are mostly alike, and parsing one takes far longer than comparing it.
+        heads = {(data[: data.find(b"\n", 10) + 1], len(data)) for data in contents.to_bytes()}
+        seen = sum((_array_seen(*head) for head in heads), seen)
+    elif kind != "json":
+        seen.sniff(contents)
+    return seen
+
+
+def _are_integers(contents: Ragged) -> bool:
+    """An id such as 0042 is not one: as a number it would lose its zeros."""
+    try:
+        return all(b"%d" % int(data) == data.strip() and abs(int(data)) < 2**63 for data in set(contents.to_bytes()))
+    except ValueError:
+        return False
+
+
+def _array_seen(header: bytes, size: int) -> Seen:
+    """Objects, records and whatever else is not a whole array of numbers stay bytes."""
+    with contextlib.suppress(ValueError, TypeError, SyntaxError, TokenError):
+        file, format = io.BytesIO(header), np.lib.format
+        first = format.read_magic(file) == (1, 0)
+        shape, _, dtype = (format.read_array_header_1_0 if first else format.read_array_header_2_0)(file)
+        whole = len(header) + math.prod(shape) * dtype.itemsize == size
+        if whole and dtype.kind in "biuf" and dtype.itemsize <= 8 and len(shape) <= npy.MOST_DIMENSIONS:
+            return Seen(0, {dtype.name}, list(shape))
+    return Seen(0, {"not numbers"})
+
+
+def _without_marks(contents: Ragged) -> Ragged:
+    heads = Ragged(contents.values, contents.starts, np.minimum(contents.stops, contents.starts + 3))
+    marked = heads.hashes() == Ragged.of_bytes([_BYTE_ORDER_MARK]).hashes()
+    return Ragged(contents.values, contents.starts + 3 * marked, contents.stops, contents.present)
+
+
+def _gunzipped(contents: Ragged) -> Ragged:
+    """The limit is on all rows together. Callers halve rows that fail, so only a single member is refused."""
+    rows, size = [], 0
+    for data in contents.to_bytes():
+        blocks = []
+        try:
+            for block in expand(io.BytesIO(data), "gzip"):
+                blocks.append(block)
+                if (size := size + len(block)) > MOST_EXPANDED_BYTES:
+                    raise BrokenError(f"expands past the limit of {MOST_EXPANDED_BYTES >> 20} MB")
+        except BrokenError as error:
+            raise SchemaError(f"a .gz member {error}") from None
+        rows.append(b"".join(blocks))
+    return Ragged.of_bytes(rows)

@@ -1,0 +1,199 @@
+"""Anyone's TFRecord files of `tf.train.Example` or `tf.train.SequenceExample`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from beam_shards import kernels
+from beam_shards.errors import CorruptDataError, SchemaError
+from beam_shards.features.base import Feature, Wire
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.numbers import cast
+from beam_shards.features.schema import Schema
+from beam_shards.features.structured import Json, Nested
+from beam_shards.features.tensor import Scalar, Tensor
+from beam_shards.features.text import Bytes, Text
+from beam_shards.formats.example import Parsed
+from beam_shards.formats.records import MOST_RECORD_BYTES
+from beam_shards.formats.tfrecord import TFRecord, unframe
+from beam_shards.ragged import Array, Ints, Ragged, offsets_of, ranges
+from beam_shards.reader.foreign.compression import BrokenError
+from beam_shards.reader.foreign.layout import Layout, encoded, fault_of
+from beam_shards.reader.foreign.survey import Seen, Survey, checked_text, common_size, distinct, is_text
+
+STEPS = "/steps"
+"""Ends the name of a feature list where the context has a feature of the same name."""
+
+_LIST = "\0"  # Ends the name of every feature list in a survey.
+_WIRES = {1: Wire.STRINGS, 2: Wire.FLOATS, 3: Wire.INTS}
+_DTYPES = {1: "bytes", 2: "float32", 3: "int64"}
+
+
+@dataclass(frozen=True)
+class AnyTFRecord(Layout, TFRecord):
+    checksummed = True
+
+    def begins(self, head: bytes) -> bool:
+        return len(head) >= 12 and self._find(np.frombuffer(head[:12], np.uint8))[1] != kernels.bounds.MALFORMED
+
+    def _find(self, data: Array) -> tuple[Ints, int]:
+        ends = np.empty(len(data) // 16, np.int64)
+        count, ending = kernels.bounds.find_tfrecords(data, MOST_RECORD_BYTES, ends)
+        return ends[:count], ending
+
+    def cut(self, data: Array, last: bool) -> tuple[Ints, BrokenError | None]:
+        ends, ending = self._find(data)
+        return ends, fault_of(ending, last and ends[-1:].sum() < len(data))
+
+    def survey(self, records: Ragged) -> Survey:
+        payloads, sound = unframe(records), np.empty(len(records), bool)
+        kernels.bounds.check_tfrecords(*payloads.spans, sound)
+        if not sound.all():
+            raise CorruptDataError("its checksum is wrong")
+        parsed = Parsed(payloads)
+        names = sorted(distinct(parsed.names))
+        fields = {}
+        for name, (plain, listed) in zip(names, _locate(parsed, names), strict=True):
+            for label, found in ((name, plain), (name + _LIST, listed)):
+                if found.max() >= 0:
+                    fields[label] = _Field(parsed, found).seen()
+        return Survey(len(records), fields)
+
+    def fields(self, survey: Survey) -> dict[str, Seen]:
+        plain = {name: seen for name, seen in survey.fields.items() if not name.endswith(_LIST)}
+        lists = {name.removesuffix(_LIST): seen for name, seen in survey.fields.items() if name not in plain}
+        return plain | {name + STEPS * (name in plain): seen for name, seen in lists.items()}
+
+    def feature(self, name: str, seen: Seen, sampled: bool) -> Feature:
+        dtypes = seen.traits & set(_DTYPES.values())
+        if not seen.count:
+            return Bytes()
+        size = (seen.shape or [None])[0]
+        if len(dtypes) != 1 or ("steps" in seen.traits and not size):
+            return Nested()
+        (dtype,) = dtypes
+        dtype = "string" if dtype == "bytes" and "binary" not in seen.traits else dtype
+        if "steps" in seen.traits:
+            return Tensor(dtype, [None] if size == 1 else [None, size])
+        if size != 1:
+            return Tensor(dtype, [None if sampled and dtype != "float32" else size or None])
+        if dtype in ("string", "bytes"):
+            return seen.media or (Text() if dtype == "string" else Bytes())
+        return Scalar(dtype)
+
+    def columns(self, records: Ragged, schema: Schema) -> Callable[[str], Ragged]:
+        parsed = Parsed(unframe(records), len(schema))
+        names = sorted(schema)
+        found = dict(zip(names, _locate(parsed, names), strict=True))
+
+        def column(name: str) -> Ragged:
+            if name + STEPS in schema:
+                places = found[name][0]
+            elif name.endswith(STEPS) and name.removesuffix(STEPS) in schema:
+                places = np.maximum(found[name.removesuffix(STEPS)][1], found[name][0])
+            else:
+                places = found[name].max(axis=0)
+            return _Field(parsed, places).column(schema[name])
+
+        return column
+
+
+def _locate(parsed: Parsed, names: Sequence[str]) -> Ints:
+    """Return, for each name, each row's plain Feature and the last step of each row's list; -1 for none."""
+    groups = parsed.rows + parsed.row_count * (parsed.steps != kernels.example.CONTEXT)
+    return parsed.names.locate(names, groups, 2 * parsed.row_count).reshape(len(names), 2, parsed.row_count)
+
+
+class _Field:
+    """The Features of one name. Each row that is `present` has those from its start to its stop."""
+
+    def __init__(self, parsed: Parsed, places: Ints) -> None:
+        self.parsed, self.present = parsed, places >= 0
+        last = places[self.present]
+        steps = parsed.steps[last]
+        filled = (parsed.kinds[last] != 0) | (steps != kernels.example.CONTEXT)  # TFX writes a null as no list.
+        self.present[self.present] = filled
+        last, steps = last[filled], steps[filled]
+        self.listed = steps != kernels.example.CONTEXT
+        self.starts, self.stops = last - np.maximum(steps, 0), last + (steps != kernels.example.NO_STEPS)
+        self.each = ranges(self.starts, self.stops) if self.listed.any() else last
+        self.kinds = parsed.kinds[self.each]
+        self.used_kinds = [kind for kind in _WIRES if (self.kinds == kind).any()]
+
+    def _of_kind(self, kind: int) -> Ragged:
+        chosen = self.each[self.kinds == kind]
+        return self.parsed.lists(chosen, chosen + 1, _WIRES[kind])
+
+    def seen(self) -> Seen:
+        seen = Seen(len(self.starts), {"steps"} if self.listed.any() else set())
+        sizes = np.zeros(len(self.each), np.int64)
+        for kind in self.used_kinds:
+            values = self._of_kind(kind)
+            sizes[self.kinds == kind] = values.lengths
+            seen.traits.add(_DTYPES[kind])
+            if _WIRES[kind] is Wire.STRINGS:
+                seen.sniff(strings := values.flat())
+                seen.traits |= set() if is_text(strings) else {"binary"}
+        seen.shape = [common_size(sizes)] if len(sizes) else None
+        return seen
+
+    def column(self, feature: Feature) -> Ragged:
+        if isinstance(feature, Tensor) and len(feature.free_axes) < 2:
+            return feature.of_whole_rows(self._flat(feature.dtype)).spread(self.present)
+        if feature.is_media or type(feature) in (Text, Bytes, Json):
+            strings = self._lists(Wire.BYTES)
+            return (checked_text(strings) if isinstance(feature, Text | Json) else strings).spread(self.present)
+        values = self._values()
+        if not isinstance(feature, Nested | Tensor) and not (isinstance(feature, ClassLabel) and feature.many):
+            values = [value[0] if len(value) == 1 else value for value in values]
+        return encoded(feature, values, self.present)
+
+    def _lists(self, wire: Wire) -> Ragged:
+        if any(_WIRES[kind] is not (Wire.STRINGS if wire is Wire.BYTES else wire) for kind in self.used_kinds):
+            raise SchemaError(f"is not {wire.value}; declare it as what it is in features=")
+        return self.parsed.lists(self.starts, self.stops, wire)
+
+    def _flat(self, dtype: str) -> Ragged:
+        if dtype in ("string", "bytes"):
+            strings = self._lists(Wire.STRINGS)
+            if dtype == "string":
+                checked_text(strings.flat())
+            return strings
+        if self.used_kinds == [1]:  # Numbers as raw bytes, for `tf.io.decode_raw`.
+            raw = self._lists(Wire.BYTES)
+            if (raw.lengths % np.dtype(dtype).itemsize).any():
+                raise SchemaError(f"holds bytes that are not whole {dtype} values")
+            return raw.view(dtype)
+        parts = [(self.kinds == kind, self._of_kind(kind)) for kind in self.used_kinds if kind != 1]
+        if len(parts) < len(self.used_kinds):
+            raise SchemaError("holds both strings and numbers; declare it as bs.Nested() in features=")
+        sizes = np.zeros(len(self.each), np.int64)
+        for chosen, values in parts:
+            sizes[chosen] = values.lengths
+        offsets = offsets_of(sizes)
+        out = np.empty(offsets[-1], dtype)
+        for chosen, values in parts:
+            numbers = cast(values.flat(), out.dtype)
+            Ragged.of_offsets(numbers, offsets_of(values.lengths)).copy_to(out, offsets[:-1][chosen])
+        return Ragged.of_offsets(out, offsets[offsets_of(self.stops - self.starts)])
+
+    def _values(self) -> list[Any]:
+        """Return a list for each row, and for a feature list, a list of them. UTF-8 becomes `str`."""
+        lists: list[Any] = [[] for _ in self.each]
+        for kind in self.used_kinds:
+            values = self._of_kind(kind)
+            flat = list(map(_string, values.flat().to_bytes())) if kind == 1 else values.flat().tolist()
+            ends = offsets_of(values.lengths).tolist()
+            for number, place in enumerate(np.flatnonzero(self.kinds == kind).tolist()):
+                lists[place] = flat[ends[number] : ends[number + 1]]
+        ends = offsets_of(self.stops - self.starts).tolist()
+        return [lists[ends[row] : ends[row + 1]] if many else lists[ends[row]] for row, many in enumerate(self.listed)]
+
+
+def _string(data: bytes) -> str | bytes:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data

@@ -1,0 +1,187 @@
+"""Cut anyone's shards into pieces, and read those. A piece needs nothing from the planner's cache."""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import xxhash
+
+from beam_shards import storage
+from beam_shards.batch import Batch, Reject
+from beam_shards.errors import InputError, SchemaError
+from beam_shards.features.base import Feature, Stored, Values
+from beam_shards.features.schema import Schema
+from beam_shards.features.structured import Json
+from beam_shards.features.text import Bytes
+from beam_shards.ragged import Ragged, offsets_of
+from beam_shards.reader.cache import Cache
+from beam_shards.reader.foreign.compression import read_range
+from beam_shards.reader.foreign.files import ShardSet, choose
+from beam_shards.reader.foreign.inventory import ForeignShard, take_inventory
+from beam_shards.reader.foreign.layout import Layout, sift
+from beam_shards.reader.foreign.reading import Reading, sample
+from beam_shards.reader.foreign.scan import Chunk, Loss, scan, scan_blocks
+from beam_shards.reader.foreign.survey import Survey
+from beam_shards.sources.base import Piece, piece_bytes
+from beam_shards.storage.listing import File, Listing
+
+SCANNED_REMOTE_BYTES = 256 << 20
+"""So little remote input is scanned like local input. Of more, only a shard too large for one piece is."""
+
+_LEAST_PIECES = 32
+
+
+@dataclass
+class Planner:
+    """Reads nothing until it is asked for hints or pieces."""
+
+    path: str
+    listing: Listing
+    split: str | None
+    format: str | None
+    declared: Schema
+
+    @cached_property
+    def _store(self) -> storage.Store:
+        return storage.at(self.path)
+
+    @cached_property
+    def _found(self) -> ShardSet:
+        return choose(self._store, self.path, self.listing, self.split, self.format)
+
+    @cached_property
+    def _scanned(self) -> dict[File, ForeignShard]:
+        layout, files, _ = self._found
+        total = sum(file.size for file in files)
+        if storage.is_remote(self.path) and total > SCANNED_REMOTE_BYTES:
+            files = [file for file in files if file.size > total // _LEAST_PIECES]
+        shards = {}
+        for shard in take_inventory(self._store, Cache.of(), layout, files):
+            for loss in shard.losses:
+                _reject(loss, shard.path)  # Fail before any work.
+            shards[shard.source] = shard
+        return shards
+
+    @cached_property
+    def _reading(self) -> Reading:
+        layout, files, _ = self._found
+        others = [file for file in files if file not in self._scanned]
+        surveys = [shard.survey for shard in self._scanned.values()]
+        surveys += [sample(partial(_scan_whole, layout), others)] if others else []
+        reading = Reading(layout, Survey.total(surveys), self.declared, sampled=bool(others))
+        reading.check(self.path)
+        return reading
+
+    def hints(self) -> Mapping[str, Feature]:
+        return {**self._reading.schema, **self.declared}
+
+    def pieces(self, scratch: str) -> Iterator[Piece]:
+        reading = storage.join(scratch, "reading.json")
+        storage.at(reading).put(reading, json.dumps(self._reading.to_json()).encode())
+        schema = xxhash.xxh3_64_hexdigest(json.dumps(self._reading.schema.to_json()).encode())
+        files, scanned = self._found.files, self._scanned
+        size = piece_bytes(sum(scanned[file].file["size"] if file in scanned else file.size for file in files))
+        for number, file in enumerate(files):
+            parts: Iterable[tuple[dict[str, Any], int]]
+            if (shard := scanned.get(file)) is None:
+                parts = [({}, file.size)]
+            elif shard.in_place:
+                cuts = shard.cuts(self._store, Cache.of(), size)
+                parts = (({"row": row, "range": [file.path, start, stop]}, stop - start) for row, start, stop in cuts)
+            else:
+                parts = _copies(shard.scan(self._store), storage.join(scratch, str(number)), size)
+            for data, weight in parts:
+                stamp = f"{file.name}/{file.stamp}/{schema}/{data.get('row')}+{weight}"
+                yield Piece({"reading": reading, "file": list(file), **data}, weight, stamp)
+
+
+def _copies(items: Iterable[Chunk | Loss], prefix: str, most_bytes: int) -> Iterator[tuple[dict[str, Any], int]]:
+    """Copy sound records to files of about this size. A damaged record is a piece by itself."""
+    for number, run in itertools.groupby(_numbered(items, most_bytes), lambda pair: pair[0]):
+        first = next(run)[1]
+        if isinstance(first, Loss):
+            yield {"row": first.row, "loss": list(first)}, 0
+            continue
+        path, size = f"{prefix}-{number}", 0
+        with storage.at(path).create(path) as out:
+            for item in itertools.chain([first], (pair[1] for pair in run)):
+                assert isinstance(item, Chunk)
+                out.write(data := item.records.flat().data)
+                size += len(data)
+        yield {"row": first.row, "range": [path, 0, size]}, size
+
+
+def _numbered(items: Iterable[Chunk | Loss], most_bytes: int) -> Iterator[tuple[int, Chunk | Loss]]:
+    """Give each stretch of records the number of its piece."""
+    number, room = 0, most_bytes
+    for item in items:
+        if isinstance(item, Loss):
+            yield number + 1, item
+            number, room = number + 2, most_bytes
+            continue
+        ends, start = offsets_of(item.records.lengths), 0
+        while start < len(item.records):
+            stop = min(int(ends.searchsorted(ends[start] + room)), len(item.records))
+            yield number, item._replace(row=item.row + start, records=item.records[start:stop])
+            room, start = room - int(ends[stop] - ends[start]), stop
+            if room <= 0:
+                number, room = number + 1, most_bytes
+
+
+def _scan_whole(layout: Layout, file: File) -> Iterator[Chunk | Loss]:
+    """Only the end of a tar shows that no example has more members, so it is regrouped in any case."""
+    return scan(storage.at(file.path), file, layout, regroup=layout.name == "tar")
+
+
+def read_pieces(pieces: Sequence[Piece], prefix_keys: bool) -> Iterator[Batch]:
+    for path, alike in itertools.groupby((piece.data for piece in pieces), lambda data: data["reading"]):
+        reading = Reading.from_json(json.loads(storage.read_bytes(path)))
+        for data in alike:
+            file = File(*data["file"])
+            for item in _items(reading.layout, file, data):
+                if isinstance(item, Loss):
+                    yield Batch([], [], [_reject(item, file.path)])
+                    continue
+                reading.check_later(file.path, item)
+                keys = Ragged.join(f"{file.name}:".encode(), item.keys) if prefix_keys else item.keys
+                for rows, columns in sift(partial(_columns, reading, item.records), 0, len(keys)):
+                    if isinstance(columns, str):
+                        yield Batch([], [], [Reject(keys[rows].to_texts()[0], columns, file.name)])
+                    else:
+                        yield Batch(keys[rows], columns, place=partial(_place, file.name, item.row + rows.start))
+
+
+def _items(layout: Layout, file: File, data: Mapping[str, Any]) -> Iterable[Chunk | Loss]:
+    if "loss" in data:
+        return [Loss(*data["loss"])]
+    if "range" not in data:
+        return _scan_whole(layout, file)
+    blocks = itertools.chain(read_range(storage.at(data["range"][0]), *data["range"]), [layout.trailer])
+    return scan_blocks(blocks, layout, file.name, data["row"])
+
+
+def _place(name: str, first: int, row: int) -> str:
+    return f"{name}, record {first + row}"
+
+
+def _reject(loss: Loss, path: str) -> Reject:
+    """An unknown number of lost examples cannot be counted as rejects."""
+    if loss.key is None:
+        raise InputError(f"{loss.skipped(path).reason}; copy it again, or leave it out of the pattern")
+    return Reject(loss.key, f"is damaged: {loss.problem}", storage.redact(path))
+
+
+def _columns(reading: Reading, records: Ragged, rows: slice) -> dict[str, Values]:
+    """Media and JSON go as plain values, since nothing has checked them yet. The rest is already as we store it."""
+    schema, columns = reading.schema, dict[str, Values]()
+    for name, column in reading.layout.decode(records[rows], schema, list(schema)).items():
+        columns[name] = Stored(Bytes() if schema[name].is_media else schema[name], column)
+        if isinstance(schema[name], Json):
+            try:
+                columns[name] = columns[name].to_pylist()
+            except (ValueError, RecursionError) as error:
+                raise SchemaError(f"{name!r} is not JSON ({error}); repair it, or declare it as Bytes") from None
+    return columns

@@ -1,0 +1,90 @@
+"""Shards as input: anyone's, or one of our datasets."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+
+from beam_shards import storage
+from beam_shards.batch import BATCH_BYTES, BATCH_ROWS, Batch
+from beam_shards.errors import UsageError
+from beam_shards.features.base import Feature, Stored, Values
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.schema import Schema
+from beam_shards.ragged import Ragged
+from beam_shards.reader.foreign.files import find_ours, list_files
+from beam_shards.reader.load import open_split, open_version
+from beam_shards.sidecars.manifest import Version
+from beam_shards.sources.base import Catalog, Context, Piece, Source, piece_bytes
+from beam_shards.sources.foreign import Planner, read_pieces
+
+
+@dataclass(frozen=True)
+class Shards(Source):
+    """The examples of anyone's TFRecord, tar or RecordIO shards, or of one of our datasets.
+
+    `features` take the place of the inferred or stored ones, field by field. `split` is by default
+    the only one, or else "train". `format` picks among shards of several formats. `prefix_keys`
+    puts its shard's name before each tar key, for sets in which every shard numbers its own from 0.
+    """
+
+    pattern: storage.PathLike
+    features: Mapping[str, Feature] | None = None
+    split: str | None = None
+    format: str | None = None
+    prefix_keys: bool = False
+
+    def __post_init__(self) -> None:
+        storage.normalize(self.pattern)
+        Schema(self.features or {})
+        if not isinstance(self.split, str | None):
+            raise UsageError(f"{self.split!r} is not a split; write e.g. split='train'")
+
+    def open(self, context: Context) -> Catalog:
+        path, declared = storage.normalize(self.pattern), Schema(self.features or {})
+        if version := find_ours(storage.at(path), path):
+            return self._open_ours(version, declared)
+        found = list_files(path, context.output)
+        planner = Planner(path, found, self.split, self.format, declared)
+        return Catalog(found.stamps, planner.pieces, planner.hints, found.ignored)
+
+    def _open_ours(self, version: Version, declared: Schema) -> Catalog:
+        splits = list(version.manifest["splits"])
+        split = self.split or (splits[0] if len(splits) == 1 else "train")
+        reader = open_split(storage.at(version.path), version, split, self.format)
+        reader.schema.only(declared)
+        schema = xxhash.xxh3_64_hexdigest(json.dumps(reader.schema.to_json()).encode())
+        rows = max(piece_bytes(reader.record_bytes * len(reader)) // reader.record_bytes, 1)
+
+        def pieces(scratch: str) -> Iterator[Piece]:
+            for shard, first in zip(reader.shards, reader.starts.tolist(), strict=False):
+                for start in range(0, shard.count, rows):
+                    count = min(rows, shard.count - start)
+                    data = {"version": version.path, "split": split, "rows": [first + start, first + start + count]}
+                    yield Piece(data, count * reader.record_bytes, f"{schema}/{shard.index['crc32c']}/{start}+{count}")
+
+        return Catalog({split: f"{schema}/{reader.identity}"}, pieces, lambda: {**reader.schema, **declared})
+
+    def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
+        if pieces and "version" in pieces[0].data:
+            return self._read_ours(pieces, {**context.features, **(self.features or {})})
+        return read_pieces(pieces, self.prefix_keys)
+
+    def _read_ours(self, pieces: Sequence[Piece], declared: Mapping[str, Feature]) -> Iterator[Batch]:
+        reader = open_split(*open_version(pieces[0].data["version"]), pieces[0].data["split"], self.format)
+        rows = min(max(BATCH_BYTES // reader.record_bytes, 1), BATCH_ROWS)
+        for start, stop in (piece.data["rows"] for piece in pieces):
+            for at in range(start, stop, rows):
+                raw = reader.read(np.arange(at, min(at + rows, stop)))
+                columns = reader.columns(raw, list(reader.schema))
+                yield Batch(raw.keys, {n: _given(reader.schema[n], c, declared.get(n)) for n, c in columns.items()})
+
+
+def _given(feature: Feature, column: Ragged, declared: Feature | None) -> Values:
+    """Labels go by name where they will get another table, in which their ids would mean other classes."""
+    if isinstance(feature, ClassLabel) and isinstance(declared, ClassLabel) and declared.names != feature.names:
+        names = np.array(feature.names, object)
+        return [None if ids is None else np.array(names[ids], object).tolist() for ids in feature.decode(column)]
+    return Stored(feature, column)
