@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from beam_shards.cli import build, check, pack
+from beam_shards.cli import build, check, export, init, look, pack
 from beam_shards.errors import Error, UsageError, users_traceback
 
 
@@ -36,5 +36,15 @@ def main() -> None:
     """Turn raw data into versioned training datasets."""
 
 
-for command in (build.build, pack.pack, check.verify, check.diff):
+for command in (
+    build.build,
+    pack.pack,
+    init.init,
+    look.info,
+    look.show,
+    check.verify,
+    check.diff,
+    look.report,
+    export.export,
+):
     main.add_command(command)

@@ -42,7 +42,8 @@ class BatchOptions(Collation):
         values = {"batch_size": batch_size, **given}
         least = {"batch_size": 1, "seed": None, "epoch": 0, "rank": 0, "world_size": 1, "shuffle_buffer": 0, "steps": 1}
         for name, bound in least.items():
-            if (value := values.get(name)) is None and name != "batch_size":
+            value: Any = values.get(name)
+            if value is None and name != "batch_size":
                 values.pop(name, None)
             elif not hasattr(value, "__index__") or (bound is not None and value < bound):
                 raise UsageError(
@@ -181,3 +182,9 @@ class Readable(ABC):
         from beam_shards.reader.adapters.hugging_face import to_hf
 
         return to_hf(self)
+
+    def _repr_html_(self) -> str:
+        """Show the fields and the first examples in a notebook."""
+        from beam_shards.report.page import render_short
+
+        return render_short(self)

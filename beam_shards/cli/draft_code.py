@@ -1,0 +1,130 @@
+"""A drafted builder as the text of a Python file. Whatever comes from the data is written as a literal."""
+
+import ast
+import keyword
+import re
+from collections.abc import Iterator
+
+from beam_shards.cli.detect import Call
+from beam_shards.cli.draft import Draft
+from beam_shards.features.base import Feature
+from beam_shards.features.image import Image, Mask
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.text import Text
+from beam_shards.report.code import literal
+from beam_shards.storage.urls import split_query
+
+_MOST_NAMES = 20
+
+_LABEL_FUNCTION = """
+def label_by_folder(example):
+    return {**example, "label": example["__key__"].split("/")[0]}
+
+"""
+
+_FILE = '''\
+# Look at it:  beam-shards show THIS_FILE.py
+# Build it:    beam-shards build THIS_FILE.py --out out
+
+import beam_shards as bs
+
+{functions}
+class {name}(bs.Builder):
+    """Say here what the data is and where it came from."""
+
+    version = "1.0.0"
+
+    # Annotated attributes are parameters, which `--set name=value` changes.
+    root: str = {root}
+
+    # The fields to store. optional=True lets an example lack one.
+    features = {{
+{features}
+    }}
+
+    # One pass can write several formats: add bs.Tar() for webdataset.
+    sinks = [bs.TFRecord()]
+
+    # Run on each example in turn, as in [{ideas}].
+    transforms = [{transforms}]
+
+    @property
+    def sources(self):
+{sources}
+'''
+
+
+def builder_code(draft: Draft) -> str:
+    root, by_class = _root(draft), next(iter(draft.calls.values())).by_class
+    features = (f"        {literal(name)}: {_feature(draft, name, f)}," for name, f in draft.features.items())
+    return _FILE.format(
+        functions=_LABEL_FUNCTION * by_class,
+        name=_class_name(draft.given),
+        root=literal(root),
+        features="\n".join(features),
+        ideas=_idea(draft),
+        transforms="bs.Map(label_by_folder)" * by_class,
+        sources="\n".join(f"        {line}" for line in _sources(draft, root)),
+    )
+
+
+def _root(draft: Draft) -> str:
+    """Return the path to make a parameter of: the one given, or a table's folder if its files lie there too."""
+    given = draft.given.rstrip("/") or "/"
+    folder = given.rpartition("/")[0]
+    roots = [root for call in draft.calls.values() for root in call.arguments.get("files", {}).values()]
+    outside = [root for root in roots if not f"{root}/".startswith(f"{given}/")]
+    return folder if folder and any(f"{root}/".startswith(f"{folder}/") for root in outside) else given
+
+
+def _class_name(given: str) -> str:
+    stem = split_query(given)[0].rstrip("/").rpartition("/")[2].partition(".")[0]
+    name = "".join(word.capitalize() for word in re.findall(r"[A-Za-z][A-Za-z0-9]*", re.split(r"[*{]", stem)[0]))
+    return name[:60] if name and not keyword.iskeyword(name) else "MyData"
+
+
+def _feature(draft: Draft, name: str, feature: Feature) -> str:
+    first = next(iter(draft.calls.values()))
+    if isinstance(feature, ClassLabel) and len(feature.names or ()) > _MOST_NAMES and first.kind == "Shards":
+        return f"bs.load({literal(first.path)}{_arguments(first, None)}).schema[{literal(name)}]"
+    call = ast.parse(str(feature), mode="eval").body
+    assert isinstance(call, ast.Call)
+    named = [("", value) for value in call.args] + [(f"{each.arg}=", each.value) for each in call.keywords]
+    return f"bs.{feature.type_name}({', '.join(lead + literal(ast.literal_eval(value)) for lead, value in named)})"
+
+
+def _idea(draft: Draft) -> str:
+    images = [name for name, feature in draft.features.items() if type(feature) is Image]
+    masks = [name for name, feature in draft.features.items() if type(feature) is Mask]
+    texts = [name for name, feature in draft.features.items() if isinstance(feature, Text)]
+    if images:
+        return f"bs.Resize({literal(images[0])}, shorter=256{f', masks={literal(masks)}' * bool(masks)})"
+    return f"bs.Filter(lambda example: example[{literal(texts[0])}])" if texts else "bs.Map(my_function)"
+
+
+def _sources(draft: Draft, root: str) -> Iterator[str]:
+    calls = {split: f"bs.{c.kind}({_path(c.path, root)}{_arguments(c, root)})" for split, c in draft.calls.items()}
+    if list(calls) == ["train"]:
+        yield "# To hold some out, return bs.split(source, train=0.9, val=0.1)."
+        yield f"source = {calls['train']}"
+        yield 'return {"train": source}'
+    else:
+        yield "return {"
+        yield from (f"    {literal(split)}: {call}," for split, call in calls.items())
+        yield "}"
+
+
+def _arguments(call: Call, root: str | None) -> str:
+    arguments = {name: literal(value) for name, value in call.arguments.items()}
+    if call.kind == "Table" and (files := call.arguments.get("files")):
+        arguments["files"] = f"{{{', '.join(f'{literal(name)}: {_path(at, root)}' for name, at in files.items())}}}"
+    return "".join(f", {name}={value}" for name, value in arguments.items())
+
+
+def _path(path: str, root: str | None) -> str:
+    if path.rstrip("/") == root:
+        return "self.root"
+    if root is None or not path.startswith(f"{root}/"):
+        return literal(path)
+    rest = literal(path.removeprefix(root)).replace("{", "{{").replace("}", "}}")
+    return f"f{rest[0]}{{self.root}}{rest[1:]}"

@@ -1,0 +1,82 @@
+"""Make other tools' index files for a version, from our own indexes."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from beam_shards import storage
+from beam_shards.batch import BATCH_BYTES
+from beam_shards.errors import UsageError
+from beam_shards.reader.load import open_split, open_version
+from beam_shards.reader.split import SplitReader
+from beam_shards.sidecars import dali, wids
+from beam_shards.sidecars.manifest import Version
+
+_Files = Iterator[tuple[str, Iterable[bytes]]]
+
+
+def export(dataset: str, tool: str, out: str) -> list[str]:
+    """Write the files into the folder `out`, and return their paths."""
+    store, version = open_version(dataset)
+    out = storage.normalize(out)
+    if storage.join(out, "").startswith(storage.join(version.path, "")):
+        # Hugging Face would take the new files for data, and --overwrite would leave them stale.
+        raise UsageError(f"--out is inside the version {storage.redact(version.path)}; choose a folder of its own")
+    paths = []
+    for name, parts in _dali_files(store, version) if tool == "dali" else _wids_files(version):
+        with storage.at(out).create(path := storage.join(out, name)) as file:
+            for part in parts:
+                file.write(part)
+        paths.append(storage.redact(path))
+    return paths
+
+
+def _wids_files(version: Version) -> _Files:
+    if all(sink["type"] != "tar" for sink in version.manifest["sinks"]):
+        raise UsageError(
+            f"wids reads tar shards, and {storage.redact(version.path)} has none; "
+            "build it with bs.Tar() among its sinks, or pack it with --format tar"
+        )
+    for split in version.manifest["splits"]:
+        yield f"{split}.json", [wids.shard_index(version, split)]
+
+
+def _dali_files(store: storage.Store, version: Version) -> _Files:
+    formats = [sink["type"] for sink in version.manifest["sinks"] if not sink.get("compression")]
+    if not formats:
+        raise UsageError(
+            f"DALI cannot read the compressed shards of {storage.redact(version.path)}; build it with bs.TFRecord()"
+        )
+    for split in version.manifest["splits"]:
+        for format in formats:
+            reader = open_split(store, version, split, format)
+            for number, shard in enumerate(version.manifest["splits"][split]["shards"]):
+                yield f"{shard['files'][format]['path'].rpartition('/')[2]}.idx", _shard_lines(reader, number)
+            if format == "recordio":
+                yield f"{split}.rec.idx", _joint_recordio_lines(reader)
+
+
+def _bounds(reader: SplitReader, number: int) -> list[int]:
+    bounds: list[int] = reader.read_index(number)[0][reader.format.name]["end"].tolist()
+    return bounds
+
+
+def _shard_lines(reader: SplitReader, number: int) -> Iterator[bytes]:
+    bounds, count = _bounds(reader, number), reader.shards[number].count
+    if reader.format.name != "tar":
+        yield dali.tfrecord_lines(bounds) if reader.format.name == "tfrecord" else dali.recordio_lines(bounds)
+        return
+    # Our index has the records' places, but only their headers have the members'.
+    yield dali.tar_heading(count)
+    step = max(4 * BATCH_BYTES // reader.record_bytes, 1)
+    for row in range(0, count, step):
+        positions = reader.starts[number] + np.arange(row, min(row + step, count))
+        yield dali.tar_lines(reader.read(positions).records, bounds[row])
+
+
+def _joint_recordio_lines(reader: SplitReader) -> Iterator[bytes]:
+    """DALI takes many .rec files but only one index, whose offsets run on from each file into the next."""
+    offset = 0
+    for number, shard in enumerate(reader.shards):
+        yield dali.recordio_lines([offset + bound for bound in _bounds(reader, number)], int(reader.starts[number]))
+        offset += shard.file["size"]

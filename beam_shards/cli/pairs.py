@@ -1,0 +1,92 @@
+"""Tell whether files belong together by their stems, as sounds with their JSON or images with their masks."""
+
+import glob
+import keyword
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from beam_shards.media import audio
+from beam_shards.sources.image_folder import is_image
+
+_MASK = r"(masks?|seg|segs|segmentations?|segmentationclass|trimaps?|annotations?|labels?|gt)"
+_IMAGE = r"(images?|imgs?|jpegimages|photos?)"
+_ROLE = re.compile(rf"{_MASK}|{_IMAGE}|inputs?|targets?|depths?|hr|lr|clean|noisy", re.I)
+_BY_EXTENSION = {"json": "meta", "txt": "text", "cls": "label", "npy": "array"}
+_LEAST_PAIRED = 0.5
+
+
+class Role(NamedTuple):
+    """The files of one field: those in a `folder`, or in any if that is "", whose names have this `ending`."""
+
+    folder: str
+    ending: str
+
+    def pattern(self, split: str = "") -> str:
+        folders = [glob.escape(name) for name in (self.folder, split) if name]
+        return "/".join([*folders, "**"] * bool(folders) + [f"*{self.ending}"])
+
+
+class Pairing(NamedTuple):
+    """Each field's files, and the fields that some stems lack."""
+
+    roles: dict[str, Role]
+    partial: tuple[str, ...]
+
+
+def is_sound(name: str) -> bool:
+    return name.rpartition(".")[2].lower() in audio.SUFFIXES
+
+
+def pair_by_folder(names: Sequence[str]) -> Pairing | None:
+    """Find parallel folders, such as images/a.jpg and masks/a.png."""
+    pairing = _pair([name for name in names if "/" in name], _cutter(r"(?P<folder>[^/]+)/(?P<stem>.+)(?P<end>\.\w+)"))
+    if pairing is None:
+        return None
+    roles = pairing.roles.values()
+    # The folders of two classes may well number their files alike.
+    unlike = len({(is_image(role.ending), is_sound(role.ending)) for role in roles}) > 1
+    named = all(_ROLE.fullmatch(role.folder) for role in roles) or "mask" in pairing.roles
+    apart = len({role.folder for role in roles}) == len(roles)
+    return pairing if apart and (unlike or named) else None
+
+
+def pair_by_ending(names: Sequence[str]) -> Pairing | None:
+    """Find neighbours, such as a.wav and a.json, a.input.jpg and a.target.jpg, or a.jpg and a_mask.png."""
+    endings = r"(\.[a-z]\w*)?\.\w+", r"\.\w+", rf"([-_]({_ROLE.pattern}))?\.\w+"
+    pairings = [_pair(names, _cutter(rf"(?P<folder>)(?P<stem>.+?)(?P<end>{ending})")) for ending in endings]
+    return max(filter(None, pairings), key=lambda pairing: len(pairing.roles), default=None)
+
+
+def _cutter(pattern: str) -> Callable[[str], re.Match[str] | None]:
+    return re.compile(pattern, re.I | re.DOTALL).fullmatch
+
+
+def _pair(names: Sequence[str], cut: Callable[[str], re.Match[str] | None]) -> Pairing | None:
+    stems: dict[Role, set[str]] = {}
+    for parts in filter(None, map(cut, names)):
+        stems.setdefault(Role(parts["folder"], parts["end"].lower()), set()).add(parts["stem"])
+    media = [role for role in stems if is_image(role.ending) or is_sound(role.ending)]
+    if not media:
+        return None
+    lead = stems[max(media, key=lambda role: len(stems[role]))]
+    paired = {r: own for r, own in stems.items() if len(own & lead) >= _LEAST_PAIRED * len(own | lead)}
+    if len(paired) < 2:
+        return None
+    roles: dict[str, Role] = {}
+    for role in sorted(paired, key=lambda role: (role not in media, _field(role) == "mask", role)):
+        field = _field(role)
+        roles[f"{field}_{len(roles) + 1}" if field in roles else field] = role
+    count = len(set().union(*paired.values()))
+    return Pairing(roles, tuple(field for field, role in roles.items() if len(paired[role]) < count))
+
+
+def _field(role: Role) -> str:
+    """Name a field after what its files are called, or else after what they are."""
+    word, _, extension = role.ending.rpartition(".")
+    word = re.sub(r"\W+", "_", role.folder or word, flags=re.ASCII).strip("_").lower()
+    if is_image(role.ending):
+        word = "mask" if re.fullmatch(_MASK, word) else "image" if re.fullmatch(f"{_IMAGE}?", word) else word
+    word = word or ("audio" if is_sound(role.ending) else _BY_EXTENSION.get(extension, extension))
+    usable = word.isascii() and word.isidentifier() and not keyword.iskeyword(word) and word not in ("root", "self")
+    return word if usable else "file"

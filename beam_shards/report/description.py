@@ -1,0 +1,119 @@
+"""One description of a dataset, which `info`, the report and the notebook form all draw on.
+
+A version of ours is described from its JSON files alone. This module must not import NumPy or the
+reader at its top, or `info` would no longer answer at once.
+"""
+
+import contextlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from beam_shards import storage
+from beam_shards.errors import Error, NotFoundError
+from beam_shards.sidecars.manifest import BUILD, Split, Version, find_version, list_versions, read_schema
+from beam_shards.storage.urls import is_web
+
+
+@dataclass
+class SplitDescription:
+    """`examples` is None for a stream. `bytes` are by format, and `statistics` by field."""
+
+    examples: int | None
+    shards: int
+    bytes: dict[str, int]
+    counts: dict[str, Any] = field(default_factory=dict)
+    shuffled: bool | None = None
+    statistics: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Origin:
+    """A version, and where it came from. `build` is its build record, and empty if that was not copied with it."""
+
+    version: str
+    digest: str
+    trial: int | None
+    examples: int
+    build: dict[str, Any]
+
+
+@dataclass
+class Description:
+    """`features` are as in `schema.json`. Somebody else's shards have no version, digest or versions."""
+
+    path: str
+    name: str
+    description: str
+    formats: list[str]
+    features: list[dict[str, Any]]
+    splits: dict[str, SplitDescription]
+    version: str | None = None
+    digest: str | None = None
+    trial: int | None = None
+    build: dict[str, Any] = field(default_factory=dict)
+    versions: list[Origin] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.version}" if self.version else self.name
+
+    @property
+    def examples(self) -> int | None:
+        counts = [split.examples for split in self.splits.values()]
+        return None if None in counts else sum(filter(None, counts))
+
+
+def describe(path: str) -> Description:
+    """Describe a version, a dataset's highest version, or anyone's shards."""
+    path = storage.normalize(path)
+    store = storage.at(path)
+    if version := find_version(store, path):
+        return describe_version(store, version)
+    from beam_shards.report.loaded import describe_shards
+
+    return describe_shards(path)
+
+
+def describe_version(store: storage.Store, version: Version) -> Description:
+    manifest, schema = version.manifest, read_schema(store, version)
+    formats = [sink["type"] for sink in manifest["sinks"]]
+    origins = {each.path: _origin(store, each) for each in _siblings(store, version)}
+    return Description(
+        path=storage.redact(version.path),
+        name=manifest["name"],
+        description=schema["description"],
+        formats=formats,
+        features=schema["features"],
+        splits={name: _split(split, formats) for name, split in manifest["splits"].items()},
+        version=manifest["version"],
+        digest=manifest["digest"],
+        trial=manifest["trial"],
+        build=origins[version.path].build,
+        versions=list(origins.values()),
+    )
+
+
+def _split(split: Split, formats: list[str]) -> SplitDescription:
+    shards, counts = split["shards"], split["counts"]
+    sizes = {name: sum(shard["files"][name]["size"] for shard in shards) for name in formats}
+    return SplitDescription(counts["written"], len(shards), sizes, {**counts}, split["shuffled"], split["statistics"])
+
+
+def _siblings(store: storage.Store, version: Version) -> list[Version]:
+    """Return all versions of the dataset that this is one of, highest first."""
+    folder, _, name = version.path.rpartition("/")
+    found: list[Version] = []
+    if name == version.manifest["version"] and not is_web(version.path):
+        with contextlib.suppress(Error):  # A damaged neighbour, or no right to list, must not hide this version.
+            for other in list_versions(store, folder):
+                found += [other] * (other.manifest["name"] == version.manifest["name"])
+    return found if any(other.path == version.path for other in found) else [*found, version]
+
+
+def _origin(store: storage.Store, version: Version) -> Origin:
+    manifest, build = version.manifest, {}
+    with contextlib.suppress(NotFoundError, ValueError):
+        build = json.loads(store.read(storage.join(version.path, BUILD)))
+    examples = sum(split["counts"]["written"] for split in manifest["splits"].values())
+    return Origin(manifest["version"], manifest["digest"], manifest["trial"], examples, build)

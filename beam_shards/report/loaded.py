@@ -1,0 +1,86 @@
+"""What can only be learnt by reading: sample examples, and the description of somebody else's shards."""
+
+import contextlib
+import copy
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from beam_shards import storage
+from beam_shards.batch import Example
+from beam_shards.errors import CorruptDataError, MissingExtraError
+from beam_shards.features.statistics import merge
+from beam_shards.reader.dataset import Dataset
+from beam_shards.reader.load import load
+from beam_shards.reader.readable import Readable
+from beam_shards.report.description import Description, SplitDescription
+from beam_shards.sidecars.manifest import find_version
+from beam_shards.storage.urls import split_query
+
+_MEASURED_BYTES = 64 << 20
+
+
+def open_stored(path: str, split: str | None = None) -> Readable:
+    """Open a split with its media left as bytes. By default that is train, or else the first."""
+    path = storage.normalize(path)
+    if split is None:
+        version = find_version(storage.at(path), path)
+        names = list(version.manifest["splits"]) if version else ["train"]
+        split = "train" if "train" in names else names[0]
+    readable: Readable = load(path, split, decode=False)
+    return readable
+
+
+def as_stored(readable: Readable) -> Readable:
+    """Return the same examples without decoding and without the transforms of `map`."""
+    stored = copy.copy(readable)
+    stored.decoder = dataclasses.replace(readable.decoder, media=False, steps=())
+    return stored
+
+
+def take(readable: Readable, count: int, spread: bool = False) -> Iterator[Example]:
+    """Yield the first examples or, with `spread`, some from all over: an unshuffled split begins with one class."""
+    if not isinstance(readable, Dataset):
+        return itertools.islice(readable, count)
+    count = min(count, total := len(readable))
+    return (readable[number * total // count if spread else number] for number in range(count))
+
+
+def describe_shards(path: str) -> Description:
+    return describe_readable(open_stored(path))
+
+
+def describe_readable(readable: Any) -> Description:
+    """Describe an open dataset or stream as far as it knows itself, without reading a record."""
+    path, reader, manifest = storage.redact(readable.path), readable.reader, readable.manifest or {}
+    examples = len(readable) if isinstance(readable, Dataset) else None
+    sizes = {reader.format.name: sum(shard.file["size"] for shard in reader.shards)} if examples else {}
+    return Description(
+        path=path,
+        name=manifest.get("name") or split_query(path)[0].rpartition("/")[2],
+        description=readable.schema.description,
+        formats=[reader.format.name],
+        features=readable.schema.to_json()["features"],
+        splits={readable.split: SplitDescription(examples, len(reader.shards), sizes)},
+        version=manifest.get("version"),
+        trial=manifest.get("trial"),
+    )
+
+
+def measure(readable: Readable, count: int) -> tuple[int, dict[str, Any]]:
+    """Return how many examples were sampled, and their statistics in the form that a manifest has."""
+    schema, statistics = readable.schema, dict[str, Any]()
+    seen = size = 0
+    with contextlib.suppress(CorruptDataError):  # What came before the damage is still a sample.
+        for example in take(readable, count, spread=True):
+            for name in schema.keys() - schema.open_labels:
+                with contextlib.suppress(MissingExtraError):
+                    column = schema[name].encode([value := example.get(name)])[0].dense()
+                    summary = schema[name].summarize(column) if len(column) else {"nulls": int(value is None)}
+                    merge([{name: summary}], statistics)
+                    size += int(column.sizes.sum())
+            seen += 1
+            if size > _MEASURED_BYTES:
+                break
+    return seen, statistics

@@ -1,0 +1,112 @@
+"""The report, and its short form for a notebook. Both are HTML with no script and no outside request."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jinja2
+
+from beam_shards import storage
+from beam_shards.reader.compare import Leak, find_leaks
+from beam_shards.reader.readable import Readable
+from beam_shards.report import loaded, wording
+from beam_shards.report.cards import make_cards
+from beam_shards.report.code import literal
+from beam_shards.report.description import Description, describe
+from beam_shards.report.distributions import field_tables
+from beam_shards.report.pictures import image_fields
+from beam_shards.report.rejects import read_reasons
+from beam_shards.sizes import format_size
+
+_MOST_SPLITS = 6
+_MOST_FIELDS = 200
+_MOST_CLASSES = 40
+_MOST_BINS = 32
+_SAMPLES, _OTHER_SAMPLES, _NOTEBOOK_SAMPLES = 12, 6, 5
+_MEDIA_BYTES, _NOTEBOOK_MEDIA_BYTES = 4_000_000, 600_000
+_MEASURED = 1000
+
+
+def render_report(path: str) -> str:
+    about = describe(path)
+    splits = {name: loaded.open_stored(path, name) for name in about.splits}
+    shown = list(splits)[:_MOST_SPLITS]
+    measured = {}
+    for name in shown if about.digest is None else ():
+        measured[name], about.splits[name].statistics = loaded.measure(splits[name], _MEASURED)
+    samples = {}
+    for number, name in enumerate(shown):
+        examples = loaded.take(splits[name], _OTHER_SAMPLES if number else _SAMPLES, spread=True)
+        samples[name] = make_cards(splits[name].schema, examples, _MEDIA_BYTES // len(shown))
+    first: Any = splits[shown[0]]
+    rejected = sum(split.counts.get("rejected", 0) for split in about.splits.values())
+    return _render(
+        "report.html.jinja",
+        about=about,
+        shown=shown,
+        samples=samples,
+        measured=measured,
+        fields=field_tables(about, shown, _MOST_CLASSES, _MOST_BINS)[:_MOST_FIELDS],
+        size=sum(split.bytes.get(about.formats[0], 0) for split in about.splits.values()),
+        rejected=rejected,
+        reasons=read_reasons(storage.normalize(first.path)) if rejected else [],
+        leaks=_leaks(about, splits),
+        code="\n".join(_loading_code(about, first)),
+    )
+
+
+def render_short(readable: Readable) -> str:
+    about = loaded.describe_readable(readable)
+    examples = loaded.take(loaded.as_stored(readable), _NOTEBOOK_SAMPLES)
+    return _render(
+        "notebook.html.jinja",
+        about=about,
+        fields=field_tables(about, [], _MOST_CLASSES, _MOST_BINS)[:_MOST_FIELDS],
+        sample=make_cards(readable.schema, examples, _NOTEBOOK_MEDIA_BYTES),
+        mapped=bool(readable.decoder.steps),
+    )
+
+
+def _leaks(about: Description, splits: dict[str, Any]) -> list[Leak] | None:
+    """Return None where there is nothing to compare: one split, or shards without our content hashes."""
+    if about.digest is None or len(splits) < 2:
+        return None
+    leaks: list[Leak] | None = about.build.get("leaks")
+    return find_leaks({name: split.reader for name, split in splits.items()}) if leaks is None else leaks
+
+
+def _loading_code(about: Description, first: Any) -> Iterator[str]:
+    yield "import beam_shards as bs\n"
+    yield f"ds = bs.load({literal(about.path)}, split={literal(first.split)})"
+    for name in image_fields(first.schema):
+        statistics = about.splits[first.split].statistics.get(name, {})
+        if any(
+            statistics[side]["min"] != statistics[side]["max"] for side in ("width", "height") if side in statistics
+        ):
+            yield f"ds = ds.map(bs.Resize({literal(name)}, size=224))  # A batch needs images of one size."
+    yield "for batch in ds.batches(32, shuffle=True):  # Or ds.to_torch(32, ...), or ds.to_tf(32, ...)."
+    yield f"    print(batch[{literal(next(iter(first.schema)))}])"
+
+
+def _render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": "{:,}".format,
+        "percent": "{:.1%}".format,
+        "size": format_size,
+        "counted": wording.counted,
+        "printable": wording.printable,
+    }
+    environment.globals["wording"] = wording
+    return environment

@@ -1,0 +1,46 @@
+"""A version's rejects, grouped by their reasons."""
+
+import contextlib
+import itertools
+import json
+import re
+from dataclasses import dataclass, field
+
+from beam_shards import storage
+from beam_shards.errors import NotFoundError
+from beam_shards.report.wording import printable
+from beam_shards.sidecars.manifest import REJECTED
+
+_MOST_READ = 100_000
+_MOST_REASONS = 20
+_MOST_KEYS = 5
+# Numbers and quoted values differ from one example to the next. A quoted name at the start is the field.
+_PARTICULARS = re.compile(r"""(?<=[ (])b?('[^']*'|"[^"]*")|\d+""")
+
+
+@dataclass
+class Reason:
+    """`text` is the first of `count` reasons that are alike."""
+
+    text: str
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+
+def read_reasons(version: str) -> list[Reason]:
+    """Return the commonest reasons among the first rejects; none if the `build` folder was not copied."""
+    reasons: dict[str, Reason] = {}
+    with (
+        contextlib.suppress(NotFoundError, ValueError),
+        storage.at(version).open(storage.join(version, REJECTED)) as file,
+    ):
+        for reject in map(json.loads, itertools.islice(file, _MOST_READ)):
+            kind = _PARTICULARS.sub("", reject["reason"][:400])
+            if kind not in reasons:
+                reasons[kind] = Reason(printable(reject["reason"], 400))
+            reason = reasons[kind]
+            reason.count += 1
+            if len(reason.examples) < _MOST_KEYS:
+                place = f" ({reject['place']})" if reject.get("place") else ""
+                reason.examples.append(printable(f"{reject['split']}: {reject['key']}{place}"))
+    return sorted(reasons.values(), key=lambda reason: -reason.count)[:_MOST_REASONS]

@@ -1,0 +1,72 @@
+"""How a dataset's types, splits and origins are put into words, alike in a terminal and on a page."""
+
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+from beam_shards.report.description import Description
+from beam_shards.sizes import format_size
+
+_JOINERS = "\u200c\u200d"  # Invisible, yet part of ordinary Persian, Hindi and emoji.
+
+
+def printable(text: object, most: int = 200) -> str:
+    """Return the user's text as one line of bounded length, with whatever could steer a terminal spelt out."""
+    whole = str(text)
+    shown = "".join(c if _is_plain(c) else repr(c)[1:-1] for c in whole[: most + 1])
+    return shown if len(shown) <= most else f"{shown[: most - 1]}…"
+
+
+def _is_plain(character: str) -> bool:
+    return character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def type_of(feature: Mapping[str, Any]) -> str:
+    """Name a feature, given as in `schema.json`."""
+    details = [feature.get(setting) for setting in ("format", "zone")]
+    match feature["type"]:
+        case "Image":
+            details.insert(0, feature["mode"])
+        case "Scalar":
+            details.append(feature["dtype"])
+        case "Tensor":
+            details.append(f"{feature['dtype']}[{', '.join(str(size or '?') for size in feature['shape'])}]")
+        case "ClassLabel":
+            details += [feature["names"] and counted(len(feature["names"]), "class"), feature["many"] and "many"]
+    return ", ".join(filter(None, [feature["type"], *details, feature["optional"] and "optional"]))
+
+
+def split_table(about: Description) -> list[list[str]]:
+    """Return a heading and a row for each split. A count that is 0 in all splits gets no column."""
+    splits = about.splits.values()
+    lost = [step for step in ("filtered", "rejected") if any(split.counts.get(step) for split in splits)]
+    sized = [name for name in about.formats if all(name in split.bytes for split in splits)]
+    rows = [["split", "examples", *lost, "shards", *sized]]
+    for name, split in about.splits.items():
+        counts = [split.examples, *(split.counts[step] for step in lost), split.shards]
+        sizes = [format_size(split.bytes[name]) for name in sized]
+        rows.append([printable(name), *("unknown" if n is None else f"{n:,}" for n in counts), *sizes])
+    return rows
+
+
+def version_table(about: Description) -> list[list[str]]:
+    rows = [["version", "examples", "built (UTC)", "from"]]
+    for origin in about.versions:
+        build = origin.build
+        made = [call_of(build), f"on {build['runner']}", build["base"] and f"base {build['base']}"] if build else []
+        name = origin.version + (" (trial)" if origin.trial else "")
+        cells = [name, f"{origin.examples:,}", time_of(build), ", ".join(filter(None, made)) or "no build record"]
+        rows.append([printable(cell, 400) for cell in cells])
+    return rows
+
+
+def call_of(build: Mapping[str, Any]) -> str:
+    return f"{build['builder']}({', '.join(f'{name}={value!r}' for name, value in build['parameters'].items())})"
+
+
+def time_of(build: Mapping[str, Any]) -> str:
+    return str(build.get("finished", ""))[:16].replace("T", " ")

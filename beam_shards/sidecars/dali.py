@@ -1,0 +1,44 @@
+"""The index files of NVIDIA DALI's readers, as its tfrecord2idx, rec2idx and wds2idx write them.
+
+TFRecord   <offset> <size>                                      a line for each record
+RecordIO   <id> TAB <offset>                                    a line for each record
+tar        v1.2 <records>, then for each member of a record:    a line for each record
+           <suffix> <offset of the content> <size> <name>
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from beam_shards import kernels
+from beam_shards.errors import CorruptDataError
+from beam_shards.ragged import Ragged
+
+
+def tfrecord_lines(bounds: Sequence[int]) -> bytes:
+    """`bounds` are where each record begins, and where the last ends."""
+    return "".join(f"{start} {stop - start}\n" for start, stop in itertools.pairwise(bounds)).encode()
+
+
+def recordio_lines(bounds: Sequence[int], first_id: int = 0) -> bytes:
+    return "".join(f"{number}\t{start}\n" for number, start in enumerate(bounds[:-1], first_id)).encode()
+
+
+def tar_heading(records: int) -> bytes:
+    return f"v1.2 {records}\n".encode()
+
+
+def tar_lines(records: Ragged, offset: int) -> bytes:
+    """Describe neighbouring records, of which the first begins at `offset` in its shard."""
+    code, records = kernels.tar, records.packed()
+    table = np.empty((5, records.lengths.sum() // code.BLOCK), np.int64)
+    if (count := code.list_members(*records.spans, table)) < 0:
+        raise CorruptDataError("a tar member runs past its record")
+    data, shift = records.values.tobytes(), offset - int(records.starts[0])
+    lines: list[list[bytes]] = [[] for _ in range(len(records))]
+    columns = table[[code.ROW, code.SUFFIX_START, code.SUFFIX_STOP, code.START, code.STOP], :count]
+    for row, suffix_start, name_stop, start, stop in columns.T.tolist():
+        suffix, name = data[suffix_start:name_stop], data[start - code.BLOCK : name_stop]
+        lines[row].append(b"%b %d %d %b" % (suffix, start + shift, stop - start, name))
+    return b"".join(b" ".join(members) + b"\n" for members in lines)

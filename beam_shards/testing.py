@@ -1,0 +1,79 @@
+"""Test a builder of your own.
+
+def test_flowers():
+    examples = bs.testing.check_builder(Flowers(root="tests/photos"))
+    assert examples["train"][0]["image"].shape == (256, 256, 3)
+"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from beam_shards.batch import Example
+from beam_shards.builder import Builder
+from beam_shards.engine.build import build
+from beam_shards.errors import Error, some
+from beam_shards.formats.records import Records
+from beam_shards.reader.load import load
+from beam_shards.reader.verify import verify
+from beam_shards.sidecars.manifest import Manifest
+
+__all__ = ["CheckError", "check_builder"]
+
+_Values = dict[tuple[str, str], bytes]
+
+_REPEATABLE = (
+    "take randomness from bs.Map(fn, rng=True), and let nothing depend on the clock, "
+    "on the order of a set or on what earlier examples left behind"
+)
+
+
+class CheckError(Error, AssertionError):
+    """A builder runs, but what it makes cannot be relied on."""
+
+
+def check_builder(builder: Builder | type[Builder], limit: int | None = 32) -> dict[str, list[Example]]:
+    """Build a trial of `limit` examples a split twice, in a temporary folder, and return each split's examples.
+
+    Raise `CheckError` unless both builds give the same bytes, they pass `verify`, and every sink reads
+    back the same values. The second build has two workers, so it also shows that the builder can be
+    sent to other processes.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        first, second = (build(builder, f"{folder}/{n}", workers=n, limit=limit, progress=False) for n in (1, 2))
+        assert first.manifest and second.manifest
+        for problem in verify(first.path).problems:
+            raise CheckError(f"the trial is damaged: {problem['path']} {problem['problem']}; check the disk")
+        formats = [sink["type"] for sink in first.manifest["sinks"]]
+        for split in first.manifest["splits"]:
+            values = _stored(first.path, split, formats[0])
+            if where := _difference(values, _stored(second.path, split, formats[0])):
+                raise CheckError(f"{split}: two builds differ in {where}; {_REPEATABLE}")
+            for other in formats[1:]:
+                if where := _difference(values, _stored(first.path, split, other)):
+                    raise CheckError(f"{split}: {formats[0]} and {other} differ in {where}; keep only one of the sinks")
+        _compare_files(first.manifest, second.manifest)
+        return {split: list(load(first.path, split)) for split in first.manifest["splits"]}
+
+
+def _stored(path: Path, split: str, format: str) -> _Values:
+    """Return each value by its key and field, as bytes, which tell even two kinds of NaN apart."""
+    reader = load(path, split, format=format).reader
+    raw, values = reader.read(np.arange(len(reader))), {}
+    for field, column in reader.columns(raw, list(reader.schema)).items():
+        payloads = Records(reader.schema.only([field]), raw.keys, {field: column}).payloads.to_bytes()
+        values |= {(key, field): payload for key, payload in zip(raw.keys.to_texts(), payloads, strict=True)}
+    return values
+
+
+def _difference(one: _Values, other: _Values) -> str:
+    differing = [place for place in one | other if one.get(place) != other.get(place)]
+    keys, fields = (some(dict.fromkeys(repr(place[part]) for place in differing), 3) for part in (0, 1))
+    return f"{fields} of the example(s) {keys}" if differing else ""
+
+
+def _compare_files(one: Manifest, other: Manifest) -> None:
+    """A manifest has every file's checksum, so it covers the order of the records and the schema too."""
+    if one != other:
+        raise CheckError(f"two builds have the same values, but another order, schema or count; {_REPEATABLE}")
