@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beam_shards import kernels
+from beam_shards.errors import SchemaError
 
 Array = NDArray[Any]
 Ints = NDArray[np.int64]
@@ -173,7 +174,9 @@ class Ragged:
 
     def view(self, dtype: Any) -> "Ragged":
         """Take rows of raw bytes as rows of `dtype`."""
-        lengths = self.lengths // np.dtype(dtype).itemsize
+        lengths, rest = np.divmod(self.lengths, np.dtype(dtype).itemsize)
+        if rest.any():
+            raise SchemaError(f"has a number of bytes that does not make whole {np.dtype(dtype)} values")
         return Ragged.of_offsets(np.array(self.flat()).view(dtype), offsets_of(lengths), self.present)
 
     def to_bytes(self) -> list[bytes]:

@@ -96,7 +96,7 @@ def _parse(kind: type[Builder], assignment: str) -> tuple[str, Any]:
 def _literal(text: str) -> Any:
     for parse in (lambda word: _WORDS[word.lower()], json.loads, ast.literal_eval):
         try:
-            return parse(text)  # type: ignore[no-untyped-call]
+            return parse(text)
         except (KeyError, ValueError, SyntaxError):
             continue
     return text

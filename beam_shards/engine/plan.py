@@ -128,7 +128,8 @@ def _paths(data: Any) -> str:
 
 
 def _grouped(pieces: list[Piece]) -> Iterator[list[Piece]]:
-    most_bytes, group, size = piece_bytes(sum(map(piece_weight, pieces))), [], 0
+    most_bytes, size = piece_bytes(sum(map(piece_weight, pieces))), 0
+    group: list[Piece] = []
     for piece in pieces:
         if group and size + piece_weight(piece) > most_bytes:
             yield group

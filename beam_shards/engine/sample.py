@@ -86,7 +86,7 @@ class SplitSample:
 
     @cached_property
     def batches(self) -> Iterator[Batch]:
-        features = self.job.spec.features or {}
+        features: Mapping[str, Feature] = self.job.spec.features or {}
         return iter(transformed(self.job.spec, self.name, features, counted(self._watched(), self.tally), self.tally))
 
     def take(self) -> None:

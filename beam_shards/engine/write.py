@@ -151,14 +151,13 @@ def write(job: Job, work: Work, unit: Unit, delivered: Iterable[Any], folder: st
 
 
 def _unspilled(job: Job, work: Work, unit: Unit, schema: Schema, run: Run) -> Iterator[tuple[Records, Array]]:
-    def identities(records: Run) -> Array:
-        return records.rows["order"] ^ records.keys.hashes(~job.spec.seed)  # type: ignore[no-any-return]
-
     # The sift marks each copy that is to go by a record with its order and key, and no payload.
     is_mark = run.payloads.lengths == 0
     marks, run = run[is_mark], break_ties(job, work, unit.split, run[~is_mark] if is_mark.any() else run)
     if len(marks):
-        run = run[~np.isin(identities(run), identities(marks))]
+        marked, goes = set(marks.keys.to_bytes()), np.isin(run.rows["order"], marks.rows["order"])
+        goes[goes] = [key in marked for key in run.keys[goes].to_bytes()]
+        run = run[~goes]
     for batch in run.batches() if len(run) else ():
         records = Records(work.schema, batch.keys, batch.payloads)
         if (records.hashes != batch.rows["hash"]).any():

@@ -147,7 +147,7 @@ class Feature(ABC):
 
     def __str__(self) -> str:
         """Return the call that declares this feature, without the settings left at their defaults."""
-        fields = sorted((f for f in dataclasses.fields(self) if f.init and f.repr), key=lambda f: f.kw_only)
+        fields = sorted((f for f in dataclasses.fields(self) if f.init and f.repr), key=lambda f: f.kw_only is True)
         given = [(f, getattr(self, f.name)) for f in fields if getattr(self, f.name) != f.default]
         shown = (repr(value) if f.default is dataclasses.MISSING else f"{f.name}={value!r}" for f, value in given)
         return f"{self.type_name}({', '.join(shown)})"
@@ -178,7 +178,7 @@ def is_arrow(values: Values) -> bool:
 def to_list(values: Values) -> list[Any]:
     """Return a column as Python values."""
     if isinstance(values, np.ndarray):
-        return values.tolist() if values.ndim == 1 and values.dtype.kind in "OUST" else list(values)  # type: ignore[no-any-return]
+        return values.tolist() if values.ndim == 1 and values.dtype.kind in "OUST" else list(values)
     return values.to_pylist() if hasattr(values, "to_pylist") else values  # type: ignore[no-any-return]
 
 

@@ -36,9 +36,10 @@ def from_values(values: list[Any]) -> Feature:
 
 
 def from_content(contents: list[bytes]) -> Feature:
-    """Return `Image` or `Audio` if at least half of these files begin like one, else `Bytes`."""
-    kinds = Counter(Image if image.sniff(data) else Audio if audio.sniff(data) else Bytes for data in contents)
-    return max((Image, Audio, Bytes), key=kinds.__getitem__)() if kinds else Bytes()
+    """Return `Image` or `Audio` if that is what these files most often begin like, else `Bytes`."""
+    candidates: list[Feature] = [Image(), Audio(), Bytes()]
+    kinds = Counter(0 if image.sniff(data) else 1 if audio.sniff(data) else 2 for data in contents)
+    return candidates[max(sorted(kinds), key=kinds.__getitem__, default=2)]
 
 
 def _from_present(values: list[Any]) -> Feature:
@@ -52,7 +53,7 @@ def _from_present(values: list[Any]) -> Feature:
     if is_sound(first):
         return Audio()
     if isinstance(first, dt.datetime):
-        zone = first.tzinfo and getattr(first.tzinfo, "key", "UTC")
+        zone = getattr(first.tzinfo, "key", "UTC") if first.tzinfo else None
         return Timestamp("ns" if any(getattr(value, "nanosecond", 0) for value in values) else "us", zone)
     if isinstance(first, dt.date):
         return Date()

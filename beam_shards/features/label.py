@@ -57,9 +57,9 @@ class ClassLabel(Feature):
         return {name: number for number, name in enumerate(self.names or ())}
 
     def _encode(self, values: Values) -> Ragged:
-        labels, levels = flatten(values, int(self.many))
+        leaves, levels = flatten(values, int(self.many))
         offsets = offsets_of(levels[0]) if self.many else np.arange(len(values) + 1)
-        labels = labels if is_arrow(labels) and not labels.null_count else to_list(labels)
+        labels: Values = leaves if is_arrow(leaves) and not leaves.null_count else to_list(leaves)
         named = {"string" in str(labels.type)} if is_arrow(labels) else {isinstance(v, str) for v in labels}
         if named == {True}:
             spelt = Text()._encode(labels)
@@ -109,7 +109,7 @@ class ClassLabel(Feature):
         return Ragged.of_offsets(np.array(ids, np.int64)[rows], offsets_of(column.lengths), column.present)
 
     def _decode(self, column: Ragged) -> list[Any]:
-        return self.ids._decode(column) if self.many else column.flat().tolist()  # type: ignore[no-any-return]
+        return self.ids._decode(column) if self.many else column.flat().tolist()
 
     def stack(self, column: Ragged, pad: float) -> Any:
         return self.ids.stack(column, pad)

@@ -28,7 +28,7 @@ def _dtype_name(dtype: Any) -> str:
     if dtype in (str, "str", bytes, *_STRINGS):
         return "bytes" if dtype in (bytes, "bytes") else "string"
     try:
-        name = np.dtype(dtype).name
+        name: str = np.dtype(dtype).name
     except TypeError:
         name = str(dtype)
     if name not in _NUMBERS or dtype is None:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar, cast, get_args
 
 import numba
 import numpy as np
-from google_crc32c import _crc32c  # type: ignore[attr-defined]
+from google_crc32c import _crc32c
 from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic

@@ -59,10 +59,10 @@ def escape_keys(data: Bytes, starts: Ints, stops: Ints, out: OutBytes, offsets: 
         for at in range(starts[row], stops[row]):
             byte = load8(data, at)
             following = load8(data, at + 1) if at + 1 < stops[row] else _SLASH
-            unsafe = byte <= 32 or byte == 127 or byte == _PERCENT or byte == _BACKSLASH
+            unsafe = (byte <= 32) | (byte == 127) | (byte == _PERCENT) | (byte == _BACKSLASH)
             unsafe |= byte == _DOT and (previous == _SLASH or at >= plain_dots)
             unsafe |= byte == _UNDERSCORE and previous == _SLASH and following == _UNDERSCORE
-            unsafe |= byte == _SLASH and (previous == _SLASH or following == _SLASH)
+            unsafe |= byte == _SLASH and (previous == _SLASH or at + 1 == stops[row])
             store8(out, size, _PERCENT if unsafe else byte)
             if unsafe:
                 store8(out, size + 1, 48 + (byte >> 4))

@@ -39,10 +39,10 @@ def _opened(data: bytes) -> Iterator[Any]:
     try:
         with soundfile.SoundFile(io.BytesIO(data)) as sound:
             if sound.frames * sound.channels > MOST_SAMPLES:
-                raise SchemaError(f"the sound claims more than the limit of {MOST_SAMPLES:,} samples; cut it up")
+                raise SchemaError(f"claims more than the limit of {MOST_SAMPLES:,} samples; cut it up")
             yield sound
     except soundfile.LibsndfileError as error:
-        raise SchemaError(f"not a whole sound file ({error.error_string}); replace or remove it") from None
+        raise SchemaError(f"is not a whole sound file ({error.error_string}); replace or remove it") from None
 
 
 def measure(data: bytes) -> tuple[int, int]:
@@ -60,7 +60,7 @@ def check(data: bytes) -> None:
             sound.seek(sound.frames - 1)
             cut = not len(sound.read(1))
         if cut:
-            raise SchemaError("the sound file is cut short; replace or remove it")
+            raise SchemaError("is a sound file that is cut short; replace or remove it")
 
 
 def decode(data: bytes) -> tuple[Array, int]:

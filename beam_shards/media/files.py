@@ -16,11 +16,11 @@ def file_bytes(value: Any) -> bytes | None:
     if isinstance(value, os.PathLike):
         path = storage.normalize(value)
         if not storage.at(path).exists(path):
-            raise SchemaError(f"there is no file {value}")
+            raise SchemaError(f"names {value}, which is no file; check the path")
         return storage.read_bytes(path)
     if isinstance(value, str):
         raise SchemaError(
-            f"got the string {value[:60]!r}, and a string is never opened as a path; "
+            f"is the string {value[:60]!r}, and a string is never opened as a path; "
             "pass pathlib.Path(...) or bs.read_bytes(...), or name the column in Table(files=...)"
         )
     return None

@@ -32,7 +32,7 @@ SUFFIXES = {*EXTENSIONS.values(), "jpeg", "jpe", "jfif", "tif", "pgm", "pbm", "p
 _PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 _PNG_EXIF = re.compile(b"eXIf")
 _ORIENTATION_TAG = 0x0112
-_TOO_LARGE = f"the image claims more than the limit of {MOST_PIXELS:,} pixels; shrink it or leave it out"
+_TOO_LARGE = f"claims more than the limit of {MOST_PIXELS:,} pixels; shrink it or leave it out"
 
 
 class Header(NamedTuple):
@@ -97,7 +97,7 @@ def decode(data: bytes, header: Header, mode: str | None, shrink: int = 1) -> tu
         height, width = -(-header.height // shrink), -(-header.width // shrink)
         try:
             least = {"min_height": height, "min_width": width} if shrink > 1 else {}
-            pixels: Array = simplejpeg.decode_jpeg(data, **least)  # type: ignore[arg-type]
+            pixels: Array = simplejpeg.decode_jpeg(data, **least)
             return pixels, shrink
         except ValueError:
             pass  # Pillow reads on past harmless faults, and names the others.
@@ -110,7 +110,7 @@ def to_pixels(image: PIL.Image.Image, mode: str | None) -> Array:
     The mode None keeps the channels and depth, and "P" keeps even a palette's indices.
     """
     if mode == "P":
-        return np.array(image.convert("L") if image.mode == "1" else image) // (255 if image.mode == "1" else 1)
+        return (np.array(image.convert("L")) > 0).astype(np.uint8) if image.mode == "1" else np.array(image)
     deep = image.mode.startswith("I") or image.mode == "F"
     if mode is None:
         if deep:
@@ -192,7 +192,7 @@ def _pillow_header(data: bytes) -> Header:
     image = _load(data, pixels=data[:8] == _PNG_START)  # A PNG's EXIF may follow its pixels.
     format = "jpeg" if image.format == "MPO" else str(image.format).lower()
     # Pillow turns a TIFF upright by itself, and gives it no "exif".
-    return Header(format, *image.size, _orientation(image.info.get("exif", b"")))
+    return Header(format, image.width, image.height, _orientation(image.info.get("exif", b"")))
 
 
 def _load(data: bytes, pixels: bool = True) -> Any:
@@ -204,7 +204,7 @@ def _load(data: bytes, pixels: bool = True) -> Any:
         raise SchemaError(_TOO_LARGE) from None
     except PIL.UnidentifiedImageError:
         found = f"it begins with {bytes(data[:16])!r}" if data else "it is empty"
-        raise SchemaError(f"not an image ({found}); replace or remove it") from None
+        raise SchemaError(f"is not an image ({found}); replace or remove it") from None
     except (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, struct.error) as error:
-        raise SchemaError(f"the image is damaged ({error}); replace or remove it") from None
+        raise SchemaError(f"is a damaged image ({error}); replace or remove it") from None
     return image

@@ -133,7 +133,8 @@ class Dataset(Readable):
             except UndecodableError as error:
                 row = raw.keys.to_texts().index(error.key)
                 position = int(raw.positions[row])
-                path = storage.redact(self.reader.shards[self.reader.starts.searchsorted(position, "right") - 1].path)
+                number = int(self.reader.starts.searchsorted(position, "right")) - 1
+                path = storage.redact(self.reader.shards[number].path)
                 if not skip:
                     raise UndecodableError(error.key, f"{path}, {error}") from None
                 self.note_skipped([Skipped(path, error.key, position, f"{path}, {error}")])

@@ -150,7 +150,7 @@ class UndecodableError(CorruptDataError):
 
 def stack_columns(features: Mapping[str, Any], columns: Mapping[str, Any], collation: Collation) -> dict[str, Any]:
     """Make a batch of stored columns or lists of values."""
-    batch = {}
+    batch: dict[str, Any] = {}
     for name, column in columns.items():
         feature, pad = features.get(name), collation.pad_for(name)
         try:

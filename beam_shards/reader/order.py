@@ -1,6 +1,7 @@
 """The order of an epoch: which record comes at each place. Every rank computes the same."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 import xxhash
@@ -37,7 +38,7 @@ def shuffled(start: int, stop: int, seed: int) -> Order:
 
 def block_bounds(shard_starts: Ints, block_records: int, start: int, stop: int) -> Ints:
     """Cut each shard into blocks, and return the bounds of those between `start` and `stop`."""
-    cuts = [np.arange(a, b, block_records) for a, b in zip(shard_starts[:-1], shard_starts[1:], strict=True)]
+    cuts = [np.arange(a, b, block_records) for a, b in pairwise(shard_starts.tolist())]
     return np.unique(np.concatenate([*cuts, [stop]]).clip(start, stop))
 
 

@@ -20,8 +20,8 @@ CHUNK_BYTES = 1 << 20
 class OpenShard(NamedTuple):
     """Readers of a shard's index and of its records. `fault` is damage that spares some records."""
 
-    index: RangeReader
-    records: RangeReader
+    read_index: RangeReader
+    read_records: RangeReader
     fault: CorruptDataError | None = None
 
 

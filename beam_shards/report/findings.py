@@ -25,9 +25,10 @@ def verdict_lines(verdict: "Verdict") -> Iterator[str]:
         yield f"{problem['path']} {problem['problem']}{keys}"
     yield from leak_lines(verdict.leaks)
     if verdict.ok:
-        yield f"{verdict.path} is sound: {verdict.records:,} examples in {verdict.files:,} files, {format_size(verdict.bytes)}"
+        files = f"{verdict.files:,} files, {format_size(verdict.bytes)}"
+        yield f"{verdict.path} is sound: {verdict.records:,} examples in {files}"
     else:
-        yield f"{verdict.path} is damaged in {len(verdict.problems):,} file(s); copy it again, or build it with --overwrite"
+        yield f"{verdict.path} is damaged in {len(verdict.problems):,} file(s); copy or build it again"
 
 
 def diff_lines(diff: "Diff") -> Iterator[str]:

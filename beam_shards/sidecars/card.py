@@ -23,7 +23,11 @@ _BY_MEMBER_TYPE = {"txt": "string", "cls": "int64", "json": "json"}
 def sidecars(manifest: Manifest, schema: Schema) -> dict[str, bytes]:
     texts = ["__key__", "__url__", *[KEY_SUFFIX] * has_key_member(schema)]
     features = [{"name": name, "dtype": "string"} for name in texts]
-    features += [{"name": suffix, **_column(schema[name])} for name, suffix in member_suffixes(schema).items()]
+    for name, suffix in member_suffixes(schema).items():
+        ranges = (split["statistics"][name].get("values", {}) for split in manifest["splits"].values())
+        # Hugging Face fails on an integer past int64, whatever type it is declared as, but takes its digits.
+        spelt = suffix.endswith("cls") and any(values.get("max", 0) >= 2**63 for values in ranges)
+        features.append({"name": suffix, **({"dtype": "string"} if spelt else _column(schema[name]))})
     files = [
         {"split": name.replace("-", "_"), "path": f"{name}-{'[0-9]' * 5}*-of-*.tar"} for name in manifest["splits"]
     ]
@@ -59,4 +63,4 @@ def _(feature: Tensor) -> dict[str, Any]:
     kind: Any = "string" if feature.dtype == "bytes" else feature.dtype
     for _ in feature.shape:
         kind = {"list": kind}
-    return kind if feature.shape else {"dtype": kind}  # type: ignore[no-any-return]
+    return kind if feature.shape else {"dtype": kind}

@@ -20,8 +20,9 @@ class Calls:
     _ready: Callable[..., Any]
 
     def __post_init__(self) -> None:
-        if not callable(self.fn) or isinstance(self.fn, type):
-            remedy = "an instance, not the class" if isinstance(self.fn, type) else "the function, without calling it"
+        class_of_callables = isinstance(self.fn, type) and "__call__" in dir(self.fn)
+        if class_of_callables or not callable(self.fn):
+            remedy = "an instance, not the class" if class_of_callables else "the function, without calling it"
             raise UsageError(f"{type(self).__name__} got {self.fn!r:.60}; pass {remedy}")
 
     def prepare(self) -> None:
@@ -47,14 +48,12 @@ class Calls:
 
 
 def _checked(result: Any, key: str) -> Example:
-    if type(result) is not dict:
-        if not isinstance(result, Mapping):
-            advice = "return the example; to drop some, use bs.Filter" if result is None else "return a dict"
-            raise SchemaError(f"gave {type(result).__name__}, not an example; {advice}")
-        result = dict(result)
+    if type(result) is not dict and not isinstance(result, Mapping):
+        advice = "return the example; to drop some, use bs.Filter" if result is None else "return a dict"
+        raise SchemaError(f"gave {type(result).__name__}, not an example; {advice}")
     if result.get(KEY, key) != key:
         raise SchemaError(f"changed {KEY!r}; keys come from the source, as with Table(key=...) or Generate")
-    return result
+    return {**result, KEY: key}
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Map(Calls, Step):
 
     def apply(self, example: Example, run: Run) -> Example:
         key = example[KEY]
-        return {**_checked(self.call(example, key, run), key), KEY: key}
+        return _checked(self.call(example, key, run), key)
 
 
 @dataclass(frozen=True)

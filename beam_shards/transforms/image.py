@@ -202,16 +202,15 @@ class RandomResizedCrop(_Crop):
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
 
     def _view(self, width: int, height: int, key: str, run: Run) -> _View:
-        least, most = self.ratio
-        for share, shape, across, down in run.rng(key).random((10, 4)).tolist():
+        (least, most), (across, down, *draws) = self.ratio, run.rng(key).random(22).tolist()
+        for share, shape in zip(draws[::2], draws[1::2], strict=True):
             area = width * height * (self.scale[0] + share * (self.scale[1] - self.scale[0]))
             ratio = least * (most / least) ** shape
             inner = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
             if 0 < inner[0] <= width and 0 < inner[1] <= height:
                 break
-        else:  # A long, thin image: take the largest allowed shape from its middle.
+        else:  # A long, thin image: take the largest part of an allowed shape.
             inner = max(min(width, round(height * most)), 1), max(min(height, round(width / least)), 1)
-            across = down = 0.5
         corner = int(across * (width - inner[0] + 1)), int(down * (height - inner[1] + 1))
         return _View((*corner, *inner), _width_and_height(self.size))
 

@@ -40,13 +40,13 @@ class MapBatches(Calls, Transform):
         self.prepare()
         for batch in _resized(batches, self.batch_size):
             try:
-                result = self._map(batch)
+                result: Batch | None = self._map(batch)
             except Exception as error:
                 batch, result = self._without_culprits(batch, error, run)
             if result is not None:
                 kept = len(set(result.key_texts).intersection(batch.key_texts))
                 run.tally.made += len(result) - kept
-                run.tally.filtered += {"MapBatches": len(batch) - kept}  # type: ignore[arg-type]
+                run.tally.filtered += {"MapBatches": len(batch) - kept}
                 yield result
 
     def _without_culprits(self, batch: Batch, error: Exception, run: Run) -> tuple[Batch, Batch | None]:

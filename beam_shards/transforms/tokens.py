@@ -118,7 +118,7 @@ class Pack(Transform):
         run.tally.filtered["Pack input"] += len(batch) - len(faults)
         run.tally.left_out |= batch.columns.keys() - {self.field}
         lists = column.dense().packed()
-        return lists.values if self.eos is None else np.insert(lists.values, lists.stops, self.eos)  # type: ignore[no-any-return]
+        return lists.values if self.eos is None else np.insert(lists.values, lists.stops, self.eos)
 
     def _batch(self, prefix: str, first: int, tokens: Array, real: int, run: Run) -> Batch:
         count = len(tokens) // self.length

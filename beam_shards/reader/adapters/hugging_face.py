@@ -5,6 +5,7 @@ import dataclasses
 import importlib.util
 import io
 import itertools
+import json
 import os
 import tempfile
 from collections.abc import Callable
@@ -88,9 +89,16 @@ def _column(feature: Feature) -> Column:
     return datasets.Value("string" if isinstance(feature, Text) else "binary"), None
 
 
+class _ExactJson(datasets.Json):  # type: ignore[misc, name-defined]
+    """Hugging Face's own parser changes the last digits of floats, and fails on large integers."""
+
+    def decode_example(self, text: str | None, token_per_repo_id: object = None) -> Any:
+        return None if text is None else json.loads(text)
+
+
 @_column.register
 def _(feature: Json) -> Column:
-    return datasets.Json(), lambda value: feature.encode([value])[0].to_texts()[0]
+    return _ExactJson(), lambda value: feature.encode([value])[0].to_texts()[0]
 
 
 @_column.register
