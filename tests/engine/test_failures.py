@@ -1,0 +1,277 @@
+import contextlib
+import errno
+import itertools
+import json
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import beam_shards as bs
+from beam_shards.engine import stages, versions
+from beam_shards.engine.job import Job
+from beam_shards.engine.messages import ROUNDS, Unit
+from beam_shards.engine.plan import Survey
+from beam_shards.storage.local import LocalStore
+from tests.support import Data, build, cli, image_folder, published, write_files
+
+
+class Stop(BaseException):
+    """As near to a kill as an exception comes: every later storage operation raises it too."""
+
+
+def drive(job, until=None):
+    """Run the graph's steps in their order. Beam would add half a second to each of hundreds of builds."""
+    results = []
+    for round in range(until or len(ROUNDS)):
+        messages = stages.lay(job, round, results)
+        results = [result for m in messages for result in (stages.run(job, m) if isinstance(m, Unit) else [m])]
+    return results
+
+
+@contextlib.contextmanager
+def stopping_at(number):
+    """Let so many storage operations pass. Those that clear up after a failed write are operations too."""
+    passed = itertools.count()
+
+    def guarded(real):
+        def operation(*args, **options):
+            if next(passed) >= number:
+                raise Stop
+            return real(*args, **options)
+
+        return operation
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in (
+            "stat",
+            "walk",
+            "children",
+            "read",
+            "open",
+            "create",
+            "put_new",
+            "move",
+            "delete",
+            "delete_folder",
+        ):
+            patch.setattr(LocalStore, name, guarded(getattr(LocalStore, name)))
+        yield
+
+
+def texts(part):
+    return [{"text": f"{part}-{n % 4}", "label": "ab"[n % 2]} for n in range(6)]
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("route", ["listed", "stream"])
+def test_a_stop_at_any_storage_operation_leaves_no_version_or_a_whole_one(tmp_path, route, overwrite):
+    settings = {"sources": bs.ImageFolder(image_folder(tmp_path / "in", each=2)), "num_shards": 2}
+    if route == "stream":
+        features = {"text": bs.Text(), "label": bs.ClassLabel()}
+        settings |= {"sources": bs.Generate(texts, range(2), "1"), "transforms": [bs.Dedup()], "features": features}
+    clean = published(build(tmp_path / "clean", **settings).path)
+    old = published(build(tmp_path / "old", **settings, seed=1, sinks=[bs.Tar()]).path)
+    template, rng, out = Job.of(Data(**settings), tmp_path / "out"), random.Random(0), tmp_path / "out"
+
+    def job():
+        return Job(template.spec, template.code, "Data", str(out), overwrite=overwrite, exclusive=rng.random() < 0.7)
+
+    def stopped(number):
+        with stopping_at(number), contextlib.suppress(Stop):
+            drive(job())
+            return False
+        if (out / "data/1.0.0/manifest.json").exists():
+            assert published(out / "data/1.0.0") in ([clean, old] if overwrite else [clean])
+        return True
+
+    for number in itertools.count():
+        shutil.rmtree(out, ignore_errors=True)
+        if overwrite:
+            shutil.copytree(tmp_path / "old", out)
+        if not stopped(number):
+            break
+        if rng.random() < 0.3:
+            stopped(rng.randrange(number + 1))  # The rerun is stopped too.
+        drive(job())
+        assert published(out / "data/1.0.0") == clean, number
+    assert number > 60
+
+
+BUILDER = """
+import os, pathlib, time
+import beam_shards as bs
+
+def make(part):
+    if part == 3 and os.environ.get("PAUSE"):
+        pathlib.Path("pid.part").write_text(str(os.getpid()))
+        os.rename("pid.part", "pid")
+        time.sleep(120)
+    yield from ({"n": part * 100 + n} for n in range(200))
+
+class Numbers(bs.Builder):
+    sources = bs.Generate(make, range(5), stamp="1")
+    num_shards = 5
+"""
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.fixture(scope="module")
+def clean_numbers(tmp_path_factory):
+    root = write_files(tmp_path_factory.mktemp("clean"), {"counting.py": BUILDER})
+    assert cli("build", "counting.py", "--out", "out", "--workers", 1, cwd=root).returncode == 0
+    return published(root / "out/numbers/1.0.0")
+
+
+@pytest.mark.parametrize("victim", ["driver", "worker", "ctrl-c"])
+def test_a_killed_build_leaves_no_version_and_no_process_and_resumes(tmp_path, clean_numbers, victim):
+    write_files(tmp_path, {"counting.py": BUILDER})
+    command = ["build", "counting.py", "--out", "out", "--workers", "2"]
+    options = {"cwd": tmp_path, "env": {**os.environ, "PAUSE": "1"}, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-m", "beam_shards", *command], start_new_session=True, **options) as driver:
+        try:
+            wait_for(
+                lambda: (tmp_path / "pid").exists() and len(list(tmp_path.glob("out/*/.work*/*/receipts/*.json"))) == 4
+            )
+            family = psutil.Process(driver.pid).children(recursive=True)
+            assert not any(process.net_connections() for process in [psutil.Process(driver.pid), *family])
+            if victim == "ctrl-c":
+                rival = cli(*command, cwd=tmp_path)
+                assert (rival.returncode, "another process is building" in rival.stderr) == (1, True)
+                os.killpg(driver.pid, signal.SIGINT)
+            else:
+                os.kill(driver.pid if victim == "driver" else int((tmp_path / "pid").read_text()), signal.SIGKILL)
+            errors = driver.communicate(timeout=120)[1]
+        finally:
+            driver.kill()
+    status, words = {"driver": (-9, ""), "worker": (1, "a worker process died"), "ctrl-c": (130, "Interrupted")}[victim]
+    assert (driver.returncode, words in errors, "Traceback" in errors) == (status, True, False), errors
+    wait_for(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family))
+    assert not (tmp_path / "out/numbers/1.0.0").exists()
+    assert "reused 4 of 10 units" in cli(*command[:-1], 1, cwd=tmp_path).stdout
+    assert published(tmp_path / "out/numbers/1.0.0") == clean_numbers
+    assert os.listdir(tmp_path / "out/numbers") == ["1.0.0"]
+
+
+def test_a_full_disk_publishes_nothing_and_the_rerun_goes_on(tmp_path, monkeypatch):
+    settings = {"sources": bs.ImageFolder(image_folder(tmp_path / "in", each=10)), "num_shards": 5}
+    real = os.replace
+
+    def replace(source, target):
+        if "write-train-0000003" in str(target):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        real(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(bs.StorageError, match="free some space"):
+        patch.setattr(os, "replace", replace)
+        build(tmp_path / "out", **settings)
+    assert not (tmp_path / "out/data/1.0.0").exists()
+    result = build(tmp_path / "out", **settings)
+    assert result.provenance["splits"]["train"]["resumed_units"] == 3
+    assert published(result.path) == published(build(tmp_path / "clean", **settings).path)
+
+
+def test_a_write_that_the_system_refuses_exits_with_1(tmp_path):
+    image_folder(tmp_path / "in", each=100)
+    arguments = ["pack", "in", "--out", "out", "--name", "x", "--format", "tar", "--workers", 1]
+    cli(*arguments, "--version", "warm", cwd=tmp_path)  # So that the limit does not meet Numba's cache.
+    run = cli(*arguments, cwd=tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000,) * 2))
+    assert (run.returncode, "free some space" in run.stderr, "Traceback" in run.stderr) == (1, True, False)
+    assert not (tmp_path / "out/x/1.0.0").exists()
+
+
+def test_max_rejects_publishes_from_the_finished_work(tmp_path):
+    def fussy(example):
+        with open(tmp_path / "log", "a") as file:
+            file.write("x")
+        return {"n": 1 // (example["n"] % 500)}
+
+    settings = {"sources": [{"n": n} for n in range(1, 2001)], "transforms": [bs.Map(fussy)]}
+    with pytest.raises(bs.RejectsError, match="4 of 2,000"):
+        build(tmp_path, **settings, max_rejects="0.15%")
+    (tmp_path / "log").unlink()
+    result = build(tmp_path, **settings, max_rejects="0.2%")
+    assert len((tmp_path / "log").read_text()) < 200
+    lines = (result.path / "build/rejected.jsonl").read_text().splitlines()
+    assert [json.loads(line)["key"] for line in lines] == ["0:499", "0:999", "0:1499", "0:1999"]
+
+
+def test_the_work_of_other_fingerprints_is_not_used_and_does_not_pile_up(tmp_path):
+    for attempt in range(3):
+        with pytest.raises(bs.RejectsError):
+            build(tmp_path, [{"n": attempt}, {"n": "bad"}])
+        assert len(os.listdir(tmp_path / "data/.work-1.0.0")) == 1
+    assert bs.load(build(tmp_path, [{"n": 9}]).path)[0]["n"] == 9
+    assert os.listdir(tmp_path / "data") == ["1.0.0"]
+
+
+@pytest.mark.parametrize("loser_has_done", [1, 2, 3])
+@pytest.mark.parametrize("winner_has_done", [4, 5])
+def test_of_two_builds_at_once_one_wins_whole_and_the_other_is_told(tmp_path, loser_has_done, winner_has_done):
+    winner, loser = (Job.of(Data(sources=bs.Generate(texts, [part], "1")), tmp_path) for part in range(2))
+    results = drive(loser, loser_has_done)
+    drive(winner, winner_has_done)
+    with pytest.raises(bs.VersionError, match="came first"):
+        for round in range(loser_has_done, len(ROUNDS)):
+            messages = stages.lay(loser, round, results)
+            results = [r for m in messages for r in (stages.run(loser, m) if isinstance(m, Unit) else [m])]
+    assert versions.is_built(winner, Survey.of(winner).fingerprint)
+    assert bs.verify(tmp_path / "data").ok
+    assert {example["text"][0] for example in bs.load(tmp_path / "data")} == {"0"}
+
+
+def test_a_receipt_whose_file_was_lost_is_redone(tmp_path):
+    source = bs.Generate(texts, range(3), "1")
+    drive(Job.of(Data(sources=source), tmp_path), 3)
+    next(tmp_path.glob("data/.work*/*/units/write-*/*/tfrecord")).write_bytes(b"")
+    assert bs.verify(build(tmp_path, source).path).ok
+
+
+@pytest.mark.parametrize(("count", "size"), [(10_000, 100_000), (200, 5_000_000)])
+def test_a_gigabyte_is_shuffled_in_far_less_memory(tmp_path, count, size):
+    script = f"""
+import resource, beam_shards as bs
+class Large(bs.Builder):
+    sources = bs.Generate(lambda count: ({{"data": bytes({size})}} for _ in range(count)), [{count}])
+    num_shards = 1
+result = bs.build(Large(), "out", workers=1)
+print(sum(1 for _ in bs.load(result.path)), open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+"""
+    read, peak_kb = map(int, subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split())
+    shutil.rmtree(tmp_path / "out")
+    assert read == count
+    assert peak_kb < 700_000
+
+
+def test_a_local_build_touches_no_socket(tmp_path):
+    image_folder(tmp_path / "in")
+    hook = """
+import sys
+def refuse(event, args):
+    if event in ("socket.connect", "socket.bind", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"):
+        open("sockets", "a").write(f"{event} {args[-1]}\\n")
+sys.addaudithook(refuse)
+open("hooked", "a").write("x")
+"""
+    write_files(tmp_path, {"hooks/sitecustomize.py": hook})
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "hooks")}
+    assert (
+        cli("pack", "in", "--out", "out", "--name", "x", "--workers", 2, cwd=tmp_path, env=environment).returncode == 0
+    )
+    assert len((tmp_path / "hooked").read_text()) >= 3
+    # urllib3, which Beam imports, learns whether there is IPv6 by binding to loopback; it never listens.
+    events = (tmp_path / "sockets").read_text().splitlines() if (tmp_path / "sockets").exists() else []
+    assert set(events) <= {"socket.bind ('::1', 0)"}

@@ -1,0 +1,102 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import beam_shards as bs
+from beam_shards.sidecars import index
+from tests.support import build, cli, picture
+
+
+def flip(shard):
+    data = bytearray(shard.read_bytes())
+    data[len(data) // 2] ^= 1
+    shard.write_bytes(data)
+
+
+def index_of(shard):
+    return shard.parents[1] / "index" / f"{shard.stem}.bin"
+
+
+def cut(shard):
+    rows, _ = index.parse(index_of(shard).read_bytes(), 10, ["tfrecord", "tar"])
+    shard.write_bytes(shard.read_bytes()[: rows[shard.parent.name]["end"][7]])
+
+
+def swap_index(shard):
+    index_of(shard).write_bytes(index_of(shard).with_stem("train-00000-of-00003").read_bytes())
+
+
+DAMAGE = {"flip": (flip, 1), "cut": (cut, 3), "missing": (lambda shard: shard.unlink(), 10), "index": (swap_index, 10)}
+
+READERS = {
+    "iter": lambda ds: [int(example["n"]) for example in ds],
+    "batches": lambda ds: [n for batch in ds.batches(4, shuffle=True) for n in batch["n"].tolist()],
+    "torch": lambda ds: [n for batch in ds.to_torch(4, num_workers=1) for n in batch["n"].tolist()],
+    "tf": lambda ds: [n for batch in ds.to_tf(4) for n in batch["n"].numpy().tolist()],
+    "hf": lambda ds: list(ds.to_hf()["n"]),
+}
+
+
+@pytest.mark.parametrize(
+    ("reader", "format", "damage"),
+    [*itertools.product(READERS, ["tfrecord"], DAMAGE), *itertools.product(["batches"], ["tar"], DAMAGE)],
+)
+def test_damage_is_named_or_skipped_on_request(copied, reader, format, damage):
+    shard = copied / format / f"train-00001-of-00003.{format}"
+    spoil, lost = DAMAGE[damage]
+    spoil(shard)
+    with pytest.raises(Exception, match=shard.name) as error:
+        READERS[reader](bs.load(copied, format=format, fields="n"))
+    assert isinstance(error.value, bs.CorruptDataError) or reader == "tf"  # TensorFlow wraps every error.
+    ds = bs.load(copied, format=format, fields="n", on_error="warn")
+    with pytest.warns(match=shard.name):
+        seen = READERS[reader](ds)
+    assert len(ds.skipped) == lost
+    assert sorted(seen + [entry.position for entry in ds.skipped]) == list(range(25))
+    assert {entry.shard for entry in ds.skipped} == {str(shard)}
+
+
+def test_no_changed_byte_gives_a_wrong_example(copied):
+    rng = np.random.default_rng(0)
+    files = [*(copied / "tfrecord").glob("*.tfrecord"), *(copied / "index").iterdir(), copied / "schema.json"]
+    for _ in range(100):
+        file = files[rng.integers(len(files))]
+        data = bytearray(original := file.read_bytes())
+        data[rng.integers(len(data))] ^= 1 << rng.integers(8)
+        file.write_bytes(data)
+        with pytest.raises(bs.CorruptDataError, match=file.stem):
+            list(bs.load(copied, decode=False))
+        file.write_bytes(original)
+
+
+def test_an_image_that_does_not_decode_is_named_or_skipped(tmp_path):
+    rotten = bytearray(picture(format="PNG"))
+    rotten[60:90] = bytes(30)
+    path = build(tmp_path, [("fine", {"image": picture()}), ("rotten", {"image": bytes(rotten)})]).path
+    with pytest.raises(bs.CorruptDataError, match=r"train-00000.*'rotten'"):
+        list(bs.load(path))
+    with pytest.warns(match="rotten"):
+        assert [example["__key__"] for example in bs.load(path, on_error="warn")] == ["fine"]
+
+
+def test_verify_names_each_bad_file_and_key(copied):
+    assert bs.verify(copied).ok
+    cut(copied / "tar/train-00001-of-00003.tar")
+    (copied / "tfrecord/train-00002-of-00003.tfrecord").unlink()
+    flip(copied / "tar/README.md")
+    assert {problem["path"]: problem["keys"] for problem in bs.verify(copied).problems} == {
+        "tar/README.md": [],
+        "tar/train-00001-of-00003.tar": ["k17", "k18", "k19"],
+        "tfrecord/train-00002-of-00003.tfrecord": [f"k{n}" for n in range(20, 25)],
+    }
+    run = cli("verify", copied)
+    assert run.returncode == 1
+    assert "train-00001-of-00003.tar has" in run.stdout
+    assert "'k17'" in run.stdout
+
+
+@pytest.mark.parametrize("edit", [('"written": 25', '"written": 24'), ('"digest": "', '"digest": "0')])
+def test_verify_notices_an_edited_manifest(copied, edit):
+    (copied / "manifest.json").write_text((copied / "manifest.json").read_text().replace(*edit))
+    assert [problem["path"] for problem in bs.verify(copied).problems] == ["manifest.json"]
