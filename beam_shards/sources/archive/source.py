@@ -1,0 +1,176 @@
+"""The `Archive` source: cut archives into pieces, and read those."""
+
+import itertools
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+from beam_shards import storage
+from beam_shards.batch import BATCH_BYTES, BATCH_ROWS, Batch, Reject
+from beam_shards.errors import InputError, UsageError
+from beam_shards.features.text import Bytes, Text
+from beam_shards.sources.archive.span import Entry, Span
+from beam_shards.sources.archive.walk import ARCHIVE_NAME, LISTERS, Member, Nest, Walk, is_archive, kind_of
+from beam_shards.sources.base import Catalog, Context, Piece, Source, piece_bytes
+from beam_shards.sources.lines import Cut
+from beam_shards.sources.rows import stamp_of
+from beam_shards.storage.listing import File, find
+
+# An archive that is at most one in so many parts of the input is left whole, unopened, for one worker.
+# Copying makes all workers wait, so it takes more to be worth it than listing does.
+_LISTED_SHARE, _COPIED_SHARE = 64, 8
+
+_MEMBER_BYTES = 256  # A member costs some work however small it is.
+_COPY_HEADER = struct.Struct("<4Q")  # The sizes of a member's parts, which follow it.
+
+
+@dataclass(frozen=True)
+class Archive(Source):
+    """`path` and `data` for each file in tar or zip archives, without unpacking them.
+
+    An archive inside another is a folder of its name without the extension, so ImageNet's paths are
+    like `n01440764/n01440764_18.JPEG`. The key is the whole way to the file, from the archive's own
+    name. An archive that expands to more than `max_ratio` times its size is refused.
+    """
+
+    pattern: storage.PathLike
+    _: KW_ONLY
+    max_ratio: float = 200
+
+    def __post_init__(self) -> None:
+        storage.normalize(self.pattern)
+        if not isinstance(self.max_ratio, int | float) or not self.max_ratio >= 1:
+            raise UsageError(f"Archive's max_ratio is a number from 1 up, not {self.max_ratio!r}")
+
+    def open(self, context: Context) -> Catalog:
+        found = find(self.pattern, output=context.output)
+        files = [file for file in found.files if ARCHIVE_NAME.search(file.name)] or found.files
+        return Catalog(
+            {file.name: file.stamp for file in files},
+            lambda scratch: self._pieces(files, scratch),
+            lambda: {"path": Text(), "data": Bytes()},
+            found.ignored + len(found.files) - len(files),
+        )
+
+    def _pieces(self, files: list[File], scratch: str) -> Iterator[Piece]:
+        total = sum(file.size for file in files)
+        cut = Cut(piece_bytes(total), scratch)
+        for file in files:
+            for number, (part, size) in enumerate(_Plan(file, total, cut, self.max_ratio).parts()):
+                yield Piece(list(part), size, stamp_of(file.name, file.stamp, number, part[1:], size))
+
+    def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
+        return _batches(member for piece in pieces for member in self._members(_Part(*piece.data), piece.size))
+
+    def _members(self, part: "_Part", size: int) -> Iterator[Member]:
+        nest = Nest(*part.nest)
+        with storage.at(part.path).open(part.path) as file:
+            walk, span = Walk(nest.key, size, self.max_ratio), Span.of_file(file, part.offset, part.size)
+            if part.kind == "copy":
+                yield from _read_copy(file, part)
+            elif part.kind == "whole":
+                yield from walk.members(nest, span)
+            else:
+                yield from walk.some_members(nest, span, part.kind, part.start, part.stop)
+
+
+class _Part(NamedTuple):
+    """What to read of the archive that takes `size` bytes from `offset` of a file.
+
+    That is the "whole" of it, or what a "tar" or "zip" lists from `start` to `stop`. A "copy" is a
+    file of ours instead, with `stop` members.
+    """
+
+    path: str
+    nest: Nest
+    kind: str
+    offset: int = 0
+    size: int = 0
+    start: int = 0
+    stop: int = 0
+
+
+_Parts = Iterator[tuple[_Part, int]]
+
+
+class _Plan:
+    """Cuts one file into parts, each with its weight."""
+
+    def __init__(self, file: File, total_bytes: int, cut: Cut, ratio: float) -> None:
+        self._file, self._cut, self._walk = file, cut, Walk(file.name, file.size, ratio)
+        self._listed_from = max(cut.most_bytes, total_bytes // _LISTED_SHARE)
+        self._copied_from = max(cut.most_bytes, total_bytes // _COPIED_SHARE)
+
+    def parts(self) -> _Parts:
+        file, nest = self._file, Nest(self._file.name)
+        if file.size <= self._listed_from:
+            yield _Part(file.path, nest, "whole", 0, file.size), file.size
+            return
+        with storage.at(file.path).open(file.path) as opened:
+            yield from self._split(nest, Span.of_file(opened, 0, file.size))
+
+    def _split(self, nest: Nest, span: Span) -> _Parts:
+        with nest.blamed():
+            whole = _Part(self._file.path, nest, "whole", span.start, span.size or 0)
+            if span.seekable and (kind := kind_of(nest, span)) in LISTERS:
+                yield from self._runs(whole._replace(kind=kind), self._walk.entries(span, kind))
+            elif span.seekable and whole.size <= self._copied_from:
+                yield whole, whole.size
+            else:
+                yield from self._copies(nest, self._walk.members(nest, span))
+
+    def _runs(self, whole: _Part, entries: Iterable[Entry]) -> _Parts:
+        # A zip's member comes as a stream, which can be spread only by copying.
+        large = self._copied_from if whole.kind == "zip" else self._listed_from
+        start = stop = weight = 0
+        for entry in entries:
+            spread = is_archive(entry) and entry.size > large
+            if weight and (spread or weight + entry.size > self._cut.most_bytes):
+                yield whole._replace(start=start, stop=stop), weight
+                weight = 0
+            if spread:
+                yield from self._split(whole.nest.inner(entry.name), entry.open())
+            else:
+                start, stop = start if weight else entry.start, entry.stop
+                weight += entry.size + _MEMBER_BYTES
+        if weight:
+            yield whole._replace(start=start, stop=stop), weight
+
+    def _copies(self, nest: Nest, members: Iterator[Member]) -> _Parts:
+        for first in members:
+            path, count, weight = self._cut.new_copy(), 0, 0
+            with storage.at(path).create(path) as copy:
+                for member in itertools.chain([first], members):
+                    parts = member.key.encode(), member.path.encode(), member.fault.encode(), member.data
+                    copy.write(_COPY_HEADER.pack(*map(len, parts)) + b"".join(parts[:-1]))
+                    copy.write(member.data)
+                    count, weight = count + 1, weight + len(member.data) + _MEMBER_BYTES
+                    if weight >= self._cut.most_bytes:
+                        break
+            yield _Part(path, nest, "copy", stop=count), weight
+
+
+def _read_copy(file: Any, part: _Part) -> Iterator[Member]:
+    def take(size: int) -> bytes:
+        if len(data := file.read(size)) < size:
+            raise InputError(f"{part.path} became shorter during the build; run it again")
+        return data  # type: ignore[no-any-return]
+
+    for _ in range(part.stop):
+        key, path, fault, data = map(take, _COPY_HEADER.unpack(take(_COPY_HEADER.size)))
+        yield Member(key.decode(), path.decode(), data, fault.decode())
+
+
+def _batches(members: Iterator[Member]) -> Iterator[Batch]:
+    for first in members:
+        sound, rejects, size = [], [], 0
+        for member in itertools.islice(itertools.chain([first], members), BATCH_ROWS):
+            if member.fault:
+                rejects.append(Reject(member.key, f"it {member.fault}"))
+            else:
+                sound.append(member)
+            if (size := size + len(member.data)) >= BATCH_BYTES:
+                break
+        columns = {"path": [member.path for member in sound], "data": [member.data for member in sound]}
+        yield Batch([member.key for member in sound], columns, rejects)

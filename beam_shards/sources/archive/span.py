@@ -1,0 +1,141 @@
+"""Ranges of bytes, which lie in a file or come out of a decompressor."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from beam_shards.storage.base import RangeReader
+
+CHUNK_BYTES = 256 << 10
+
+HEAD_BYTES = 512
+"""Enough to tell a format. A stream can go back this far."""
+
+
+class Damage(Exception):
+    """Bytes are not what their format says. The walk adds which archive they are in."""
+
+
+class Span(NamedTuple):
+    """`size` bytes from `start` of what `reader` reads. Unless `seekable`, they must be read in order."""
+
+    reader: RangeReader
+    start: int
+    size: int | None
+    seekable: bool
+
+    @classmethod
+    def of_file(cls, file: Any, start: int, size: int) -> "Span":
+        def read(size: int, offset: int) -> bytes:
+            file.seek(offset)
+            return file.read(size)  # type: ignore[no-any-return]
+
+        return cls(read, start, size, True)
+
+    @classmethod
+    def of_chunks(cls, chunks: Iterator[bytes]) -> "Span":
+        return cls(_Stream(chunks), 0, None, False)
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Return a range, which is short only at the end of the span."""
+        if self.size is None:
+            return self.reader(size, self.start + offset)
+        size = max(min(size, self.size - offset), 0)
+        data = self.reader(size, self.start + offset)
+        if len(data) < size:
+            raise Damage("it ends inside a member")
+        return data
+
+    def part(self, offset: int, size: int) -> "Span":
+        if self.size is not None and offset + size > self.size:
+            raise Damage(f"a member claims {size:,} bytes, but only {max(self.size - offset, 0):,} are left")
+        return Span(self.reader, self.start + offset, size, self.seekable)
+
+    def chunks(self, offset: int = 0) -> Iterator[bytes]:
+        while chunk := self.read(offset, CHUNK_BYTES):
+            offset += len(chunk)
+            yield chunk
+
+
+class Entry(NamedTuple):
+    """A member, as its archive lists it from `start` to `stop`. One with a `fault` cannot be opened."""
+
+    name: str
+    size: int
+    start: int
+    stop: int
+    open: Callable[[], Span]
+    fault: str = ""
+
+
+class _Stream:
+    """Chunks that come in order, as a `RangeReader`."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._held, self._offset = chunks, b"", 0
+
+    def __call__(self, size: int, offset: int) -> bytes:
+        parts = []
+        while True:
+            parts.append(self._held[offset - self._offset : offset - self._offset + size])
+            offset, size = offset + len(parts[-1]), size - len(parts[-1])
+            if not size or (chunk := next(self._chunks, None)) is None:
+                return b"".join(parts)
+            kept = self._held[-HEAD_BYTES:]
+            self._offset += len(self._held) - len(kept)
+            self._held = kept + chunk
+
+
+class _File(io.RawIOBase):
+    """A span, as the file that a decompressor expects."""
+
+    def __init__(self, span: Span) -> None:
+        self._span, self._offset = span, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any, /) -> int:
+        data = self._span.read(self._offset, len(buffer))
+        buffer[: len(data)] = data
+        self._offset += len(data)
+        return len(data)
+
+
+def _zstd(file: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.CompressedInputStream(file, "zstd")
+
+
+Opener = Callable[[Any], Any]
+"""Takes a file of compressed bytes, and returns one of their content."""
+
+OPENERS: dict[str, Opener] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open, "zstd": _zstd}
+
+
+def expand(span: Span, opener: Opener) -> Iterator[bytes]:
+    """Yield the content of compressed bytes, in chunks of bounded size however far they expand."""
+    try:
+        with opener(io.BufferedReader(_File(span), CHUNK_BYTES)) as file:
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise Damage(str(error)) from None
+
+
+def inflate(span: Span) -> Iterator[bytes]:
+    """Like `expand`, for a bare deflate stream, which has no file class."""
+    state = zlib.decompressobj(-zlib.MAX_WBITS)
+    try:
+        for packed in span.chunks():
+            yield state.decompress(packed, CHUNK_BYTES)
+            while state.unconsumed_tail and not state.eof:
+                yield state.decompress(state.unconsumed_tail, CHUNK_BYTES)
+        yield state.flush()
+    except zlib.error as error:
+        raise Damage(str(error)) from None

@@ -1,0 +1,138 @@
+"""Go through an archive and those inside it, within limits."""
+
+import contextlib
+import posixpath
+import re
+import tempfile
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from beam_shards.errors import InputError
+from beam_shards.formats.records import MOST_RECORD_BYTES
+from beam_shards.sources.archive import tar, zip
+from beam_shards.sources.archive.span import HEAD_BYTES, OPENERS, Damage, Entry, Span, expand
+from beam_shards.sources.text_stream import codec_of
+from beam_shards.storage.listing import is_clutter
+
+MOST_DEPTH = 8
+
+FREE_BYTES = 256 << 20
+"""What any archive may expand to, however small it is."""
+
+ARCHIVE_NAME = re.compile(r"(?<=[^/])\.(?:tar(?:\.(?:gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|tzst|zip)\Z", re.I)
+
+LISTERS = {"tar": tar.entries, "zip": zip.entries}
+
+_MARKS = {b"PK\3\4": "zip", b"PK\5\6": "zip", b"BZh": "bzip2", b"\xfd7zXZ\0": "xz"}
+
+
+class Member(NamedTuple):
+    """A file's content, or else the reason that it cannot be had."""
+
+    key: str
+    path: str
+    data: bytes
+    fault: str = ""
+
+
+class Nest(NamedTuple):
+    """Where an archive lies. Its members' keys begin with `key`, and their paths with `folder`."""
+
+    key: str
+    folder: str = ""
+    depth: int = 0
+
+    def inner(self, name: str) -> "Nest":
+        if self.depth >= MOST_DEPTH:
+            raise InputError(
+                f"{self.key}/{name}: archives are nested deeper than the limit of {MOST_DEPTH}; unpack the outer ones"
+            )
+        return Nest(f"{self.key}/{name}", f"{self.folder}{ARCHIVE_NAME.sub('', name)}/", self.depth + 1)
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except Damage as damage:
+            raise InputError(f"{self.key} is damaged or cut short ({damage}); copy or download it again") from None
+
+
+def kind_of(nest: Nest, span: Span) -> str:
+    """Tell an archive's format, or its compression, by content."""
+    head = span.read(0, HEAD_BYTES)
+    if tar.is_header(head) or head == bytes(HEAD_BYTES):  # First, since a member's name may look like a mark.
+        return "tar"
+    if kind := codec_of(head) or next((kind for mark, kind in _MARKS.items() if head.startswith(mark)), None):
+        return kind
+    raise InputError(f"{nest.key} is not a tar or zip file, or its start is damaged; replace or remove it")
+
+
+def is_archive(entry: Entry) -> bool:
+    """Go by name, since much that is a zip inside (`.npz`, `.docx`) is one example."""
+    return not entry.fault and ARCHIVE_NAME.search(entry.name) is not None
+
+
+class Walk:
+    """One pass over part of the archive file `name`, which may expand to `ratio` times its `size`."""
+
+    def __init__(self, name: str, size: int, ratio: float) -> None:
+        self._name, self._ratio, self._room = name, ratio, FREE_BYTES + ratio * size
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise InputError(
+                f"{self._name} expands past the limit of {self._ratio:,} times its size plus {FREE_BYTES >> 20} MB; "
+                "if that is to be expected, raise Archive(max_ratio=...)"
+            )
+
+    def _counted(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._spend(len(chunk))
+            yield chunk
+
+    def entries(self, span: Span, kind: str, start: int = 0, stop: int | None = None) -> Iterator[Entry]:
+        """Yield the members of a plain tar or a zip under clean names, without the clutter."""
+        for entry in LISTERS[kind](span, start, stop):
+            if kind == "zip":  # Members may share their bytes, so even stored ones count; and so do empty ones.
+                self._spend(entry.size + tar.BLOCK)
+            name = posixpath.normpath(f"/{entry.name}").lstrip("/")
+            if not name.isascii() and (printable := name.encode(errors="backslashreplace").decode()) != name:
+                entry, name = entry._replace(fault="has a name that is not valid UTF-8; rename it"), printable
+            if not is_clutter(name):
+                yield entry if name == entry.name else entry._replace(name=name)
+
+    def members(self, nest: Nest, span: Span) -> Iterator[Member]:
+        """Yield all files of an archive of any kind."""
+        with nest.blamed(), contextlib.ExitStack() as stack:
+            if (kind := kind_of(nest, span)) in OPENERS:
+                span = Span.of_chunks(self._counted(expand(span, OPENERS[kind])))
+                if (kind := kind_of(nest, span)) in OPENERS:
+                    raise InputError(f"{nest.key} is compressed twice; expand it once")
+            if kind == "zip" and not span.seekable:  # Its directory is at its end.
+                file = stack.enter_context(tempfile.TemporaryFile())
+                file.writelines(span.chunks())
+                span = Span.of_file(file, 0, file.tell())
+            yield from self.some_members(nest, span, kind)
+
+    def some_members(
+        self, nest: Nest, span: Span, kind: str, start: int = 0, stop: int | None = None
+    ) -> Iterator[Member]:
+        with nest.blamed():
+            for entry in self.entries(span, kind, start, stop):
+                if is_archive(entry):
+                    yield from self.members(nest.inner(entry.name), entry.open())
+                else:
+                    yield Member(f"{nest.key}/{entry.name}", nest.folder + entry.name, *_content(entry, kind))
+
+
+def _content(entry: Entry, kind: str) -> tuple[bytes, str]:
+    if entry.size > MOST_RECORD_BYTES:
+        return b"", f"is larger than the limit of {MOST_RECORD_BYTES >> 20:,} MB; cut it up"
+    try:
+        # Asking for more than there is takes a zip's member to its checksum.
+        return b"" if entry.fault else entry.open().read(0, entry.size + 1), entry.fault
+    except Damage as damage:
+        if kind != "zip":  # Only there is it certain that no other member is lost with this one.
+            raise
+        return b"", f"is damaged ({damage}); copy or download the archive again"

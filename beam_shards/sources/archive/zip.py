@@ -1,0 +1,126 @@
+"""List a zip from its central directory, a part at a time.
+
+`zipfile` holds the whole directory in memory, and every worker would have to read all of it.
+"""
+
+import functools
+import lzma
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+
+from beam_shards.sources.archive.span import OPENERS, Damage, Entry, Span, expand, inflate
+
+# Mark, [entries], bytes of the directory, its offset, [bytes of the comment].
+_END, _END_64 = struct.Struct("<4s6xHIIH"), struct.Struct("<4s28xQQQ")
+_LOCATOR_64 = struct.Struct("<4s4xQ4x")
+# Mark, flags, method, CRC, packed size, size, bytes of name, extra and comment, Unix mode, offset.
+_LISTED = struct.Struct("<4s4xHH4xIIIHHH6xHI")
+_LOCAL = struct.Struct("<4s22xHH")
+_IN_EXTRA = 0xFFFF_FFFF
+_ENCRYPTED = 1
+
+
+def _expand_lzma(span: Span) -> Iterator[bytes]:
+    head = span.read(0, 9).ljust(9, b"\xff")
+    bits, window = struct.unpack("<4xBI", head)
+    chain = [{"id": lzma.FILTER_LZMA1, "lc": bits % 9, "lp": bits // 9 % 5, "pb": bits // 45, "dict_size": window}]
+    opener = functools.partial(lzma.LZMAFile, format=lzma.FORMAT_RAW, filters=chain)
+    return expand(span.part(9, max((span.size or 0) - 9, 0)), opener)
+
+
+_METHODS: dict[int, Callable[[Span], Iterator[bytes]]] = {
+    0: Span.chunks,
+    8: inflate,
+    12: functools.partial(expand, opener=OPENERS["bzip2"]),
+    14: _expand_lzma,
+    93: functools.partial(expand, opener=OPENERS["zstd"]),
+}
+
+
+def entries(span: Span, at: int = 0, stop: int | None = None) -> Iterator[Entry]:
+    """Yield the members that the directory lists from `at` to `stop`, or else all. The span must be seekable."""
+    count = None
+    if stop is None:
+        at, stop, count = _find_directory(span)
+    # Read ahead, or a remote file would be asked for the directory again after each member.
+    directory, first, seen = Span.of_chunks(span.part(at, stop - at).chunks()), at, 0
+    while at < stop:
+        record = _unpack(_LISTED, directory, at - first, b"PK\1\2")
+        flags, method, crc, packed, size, name_bytes, extra_bytes, comment_bytes, mode, offset = record
+        rest = directory.read(at - first + _LISTED.size, name_bytes + extra_bytes)
+        name = rest[:name_bytes]
+        size, packed, offset = _widened([size, packed, offset], rest[name_bytes:])
+        start, at, seen = at, at + _LISTED.size + name_bytes + extra_bytes + comment_bytes, seen + 1
+        content = functools.partial(_open, span, name, offset, packed, method, size, crc)
+        if size or not name.endswith((b"/", b"\\")):
+            yield Entry(_decoded(name), size, start, at, content, _fault(flags, method, mode))
+    if at != stop or (count is not None and (seen - count) % 0x10000):  # Old writers let the count wrap round.
+        raise Damage("its directory does not list all of its members")
+
+
+def _unpack(layout: struct.Struct, span: Span, offset: int, mark: bytes) -> tuple[int, ...]:
+    data = span.read(offset, layout.size)
+    if len(data) < layout.size or not data.startswith(mark):
+        raise Damage("a zip header is not where it should be")
+    return layout.unpack(data)[1:]
+
+
+def _find_directory(span: Span) -> tuple[int, int, int]:
+    """Return the directory's start and stop, and its number of entries."""
+    first = max((span.size or 0) - _END.size - 0xFFFF, 0)
+    if (found := span.read(first, _END.size + 0xFFFF).rfind(b"PK\5\6")) < 0:
+        raise Damage("it stops without a zip's directory")
+    end = first + found
+    count, size, start, _ = _unpack(_END, span, end, b"PK\5\6")
+    if end >= _LOCATOR_64.size and span.read(end - _LOCATOR_64.size, 4) == b"PK\6\7":
+        (end,) = _unpack(_LOCATOR_64, span, end - _LOCATOR_64.size, b"PK\6\7")
+        count, size, start = _unpack(_END_64, span, end, b"PK\6\6")
+    if start + size != end:  # So too where the directory found is that of a zip inside a cut one.
+        raise Damage("its directory is not where it should be, as in one part of a split zip")
+    return start, end, count
+
+
+def _widened(numbers: list[int], extra: bytes) -> list[int]:
+    """Replace the numbers that did not fit into 32 bits by those in the Zip64 field."""
+    while _IN_EXTRA in numbers and len(extra) >= 4:
+        tag, size = struct.unpack_from("<HH", extra)
+        if tag == 1:
+            wide = (int.from_bytes(extra[at : at + 8], "little") for at in range(4, 4 + size, 8))
+            return [next(wide, number) if number == _IN_EXTRA else number for number in numbers]
+        extra = extra[4 + size :]
+    return numbers
+
+
+def _decoded(name: bytes) -> str:
+    try:  # Many writers use UTF-8 without setting the flag for it.
+        return name.decode().replace("\\", "/")
+    except UnicodeDecodeError:
+        return name.decode("cp437").replace("\\", "/")
+
+
+def _fault(flags: int, method: int, mode: int) -> str:
+    if flags & _ENCRYPTED:
+        return "is encrypted; pack it again without a password"
+    if mode >> 12 == 0o12:
+        return "is a link; pack the file itself, as zip does without --symlinks"
+    return "" if method in _METHODS else f"uses the zip method {method}, which we cannot read; pack it with deflate"
+
+
+def _open(span: Span, name: bytes, offset: int, packed: int, method: int, size: int, crc: int) -> Span:
+    name_bytes, extra_bytes = _unpack(_LOCAL, span, offset, b"PK\3\4")
+    if span.read(offset + _LOCAL.size, name_bytes).replace(b"\\", b"/") != name.replace(b"\\", b"/"):
+        raise Damage("a member's header and the directory give different names")
+    chunks = _METHODS[method](span.part(offset + _LOCAL.size + name_bytes + extra_bytes, packed))
+    return Span.of_chunks(_checked(chunks, size, crc))
+
+
+def _checked(chunks: Iterator[bytes], size: int, crc: int) -> Iterator[bytes]:
+    found = 0
+    for chunk in chunks:
+        size, found = size - len(chunk), zlib.crc32(chunk, found)
+        if size < 0:
+            break
+        yield chunk
+    if size or found != crc:
+        raise Damage("the content does not match its size and checksum")

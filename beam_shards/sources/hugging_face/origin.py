@@ -1,0 +1,154 @@
+"""Find a dataset of the `datasets` library and its stamps, and load it when that is needed."""
+
+import contextlib
+import os
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from beam_shards import storage
+from beam_shards.errors import Error, InputError, NotFoundError, UsageError, choices, import_extra
+from beam_shards.sources.rows import stamp_of
+from beam_shards.storage.listing import find
+
+
+class Origin(NamedTuple):
+    """`load()` returns a `Dataset`. If `whole_files`, its rows are just those of its Arrow files.
+
+    `name` begins the rows' keys. `file_bytes` is the size of local inputs, which rows may only name.
+    """
+
+    name: str
+    stamps: Mapping[str, str] | None
+    load: Callable[[], Any]
+    whole_files: bool
+    file_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Held:
+    """A `Dataset` object. It stays pickled in the processes that do not plan, which may lack its files."""
+
+    fingerprint: str
+
+    @classmethod
+    def of(cls, given: Any, split: str | None) -> "Held":
+        dataset = _one_split(given, split, "the dataset")
+        if dataset.format["type"] == "custom":
+            raise UsageError("HuggingFace reads the stored rows, not those of set_transform; use its map(), or bs.Map")
+        held = cls(dataset._fingerprint)
+        vars(held)["_dataset"] = dataset
+        return held
+
+    def load(self) -> Any:
+        kept = vars(self)["_dataset"]
+        return pickle.loads(kept) if isinstance(kept, bytes) else kept
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = vars(self)["_dataset"]
+        return {**vars(self), "_dataset": kept if isinstance(kept, bytes) else cloudpickle.dumps(kept)}
+
+
+def is_dataset(value: Any) -> bool:
+    """Tell a `Dataset` or a `DatasetDict` without importing the library."""
+    parts = list(value.values()) if isinstance(value, dict) else [value]
+    return bool(parts) and all(hasattr(part, "_fingerprint") for part in parts)
+
+
+@contextlib.contextmanager
+def explained(where: str) -> Iterator[None]:
+    """Turn the library's errors, which are of many kinds, into ours."""
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        kind = NotFoundError if isinstance(error, FileNotFoundError) else InputError
+        cause = f"{error}{f': {error.__cause__}' if error.__cause__ else ''}"
+        raise kind(
+            f"datasets cannot load {storage.redact(where)} ({storage.redact(cause)}); "
+            "check the name and the arguments, which are those of datasets.load_dataset"
+        ) from None
+
+
+def locate(given: str | Held, split: str | None, arguments: Mapping[str, Any], output: str | None) -> Origin:
+    if isinstance(given, Held):
+        return Origin(split or "train", {"fingerprint": given.fingerprint}, given.load, False)
+    path = storage.normalize(given) if not given.startswith("hf://") else ""
+    if path and any(storage.at(path).exists(storage.join(path, n)) for n in ("state.json", "dataset_dict.json")):
+        return _saved(path, split, arguments, output)
+    with explained(given):
+        return _loadable(os.path.expanduser(given), split, arguments)
+
+
+def _saved(path: str, split: str | None, arguments: Mapping[str, Any], output: str | None) -> Origin:
+    """What `save_to_disk` wrote. Its stamps need no import of the library, which takes seconds."""
+    if unknown := sorted(arguments.keys() - {"storage_options"}):
+        raise UsageError(f"{path} was written by save_to_disk, so {unknown[0]}= means nothing here; leave it out")
+
+    def load() -> Any:
+        return _one_split(import_extra("datasets", "hf").load_from_disk(path, **arguments), split, path)
+
+    # The library leaves the results of map() beside the data.
+    files = [file for file in find(path, output=output).files if "/cache-" not in f"/{file.name}"]
+    return Origin(split or "train", {file.name: file.stamp for file in files}, load, True)
+
+
+def _loadable(path: str, split: str | None, arguments: Mapping[str, Any]) -> Origin:
+    datasets, arguments = import_extra("datasets", "hf"), dict(arguments)
+    preparing = {name: arguments.pop(name) for name in ("num_proc", "verification_mode") if name in arguments}
+    preparing |= {name: arguments[name] for name in ("download_config", "download_mode") if name in arguments}
+    # This resolves a branch to its commit, and the builder then reads that commit alone.
+    builder = datasets.load_dataset_builder(path, **arguments)
+    lists = builder.config.data_files or {}
+    stamps, size = ({"revision": builder.hash}, 0) if builder.repo_id else _file_stamps(lists.values())
+    stamps = stamps and {**stamps, "the version of datasets": datasets.__version__}  # It parses the files.
+    if split and lists and _is_name(split) and split not in lists:
+        raise _no_split(path, split, lists)
+
+    def load() -> Any:
+        own = builder
+        if not builder.repo_id:
+            # The library's cache misses a file that is replaced with its modification time kept.
+            cache = arguments.get("cache_dir") or datasets.config.HF_DATASETS_CACHE
+            folder = os.path.join(cache, "beam_shards", stamp_of(stamps or os.urandom(8).hex()))
+            own = datasets.load_dataset_builder(path, **arguments | {"cache_dir": folder})
+        own.download_and_prepare(**preparing)
+        return own.as_dataset(split) if split else _one_split(own.as_dataset(), None, path)
+
+    name = "/".join(filter(None, [builder.repo_id, arguments.get("name"), split or "train"]))
+    return Origin(name, stamps, load, not split or _is_name(split), size)
+
+
+def _is_name(split: str) -> bool:
+    """Whether this is one whole split, unlike "train[:10%]", "train+test" and "all"."""
+    return split != "all" and not {"[", "+"} & set(split)
+
+
+def _file_stamps(lists: Any) -> tuple[dict[str, str] | None, int]:
+    """Return the stamps of the data files of all splits, which share their features, and the local bytes."""
+    files = {path: facts for each in lists for path, facts in zip(each, each.origin_metadata, strict=True)}
+    root = os.path.commonprefix(list(files)).rpartition("/")[0]
+    stamps, size = {}, 0
+    for path, facts in files.items():
+        if not storage.is_remote(path):
+            entry = storage.at(path).stat(path)
+            facts, size = [entry.stamp], size + entry.size
+        # A web address may carry a token, and stamps are written down.
+        stamps[storage.redact(path).removeprefix(f"{storage.redact(root)}/")] = ":".join(facts)
+    return stamps if all(stamps.values()) else None, size
+
+
+def _one_split(loaded: Any, split: str | None, where: str) -> Any:
+    splits = loaded if isinstance(loaded, dict) else {"train": loaded, str(loaded.split or "train"): loaded}
+    name = split or (next(iter(splits)) if len(splits) == 1 else "train")
+    if name not in splits:
+        raise _no_split(where, name, splits)
+    return splits[name]
+
+
+def _no_split(where: str, split: str, known: Any) -> NotFoundError:
+    return NotFoundError(f"{where} has no split {split!r}; {choices(split, map(str, known))}")

@@ -1,0 +1,171 @@
+"""The `HuggingFace` source.
+
+Only the planner loads the dataset. It copies the rows in chunks to where all workers can read them.
+"""
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+from beam_shards import storage
+from beam_shards.batch import BATCH_BYTES, BATCH_ROWS, KEY, Batch
+from beam_shards.errors import InputError, UsageError, choices
+from beam_shards.features.base import Feature
+from beam_shards.sources.base import Catalog, Context, Piece, Source, piece_bytes
+from beam_shards.sources.hugging_face.origin import Held, Origin, explained, is_dataset, locate
+from beam_shards.sources.lines import Cut
+from beam_shards.sources.rows import Rows, stamp_of
+
+_FILE_ROWS = 16
+"""Rows that name files say nothing of their size, so few are loaded at once."""
+
+
+@dataclass(frozen=True, init=False)
+class HuggingFace(Source):
+    """The rows of one split of a `datasets` dataset.
+
+    `path` and `load_args` are those of `datasets.load_dataset`; `path` may also be what `save_to_disk`
+    wrote, or a `Dataset` or `DatasetDict`. `split` is by default "train", or the only one. Media
+    stays encoded bytes. A row's key is `<split>:<row>`, or the text of the column `key`.
+    """
+
+    path: str | Held
+    split: str | None
+    key: str | None
+    load_args: Mapping[str, Any] = field(repr=False)  # It may hold a token.
+
+    def __init__(self, path: Any, split: str | None = None, key: str | None = None, **load_args: Any) -> None:
+        if isinstance(split, list | tuple | dict):
+            raise UsageError("HuggingFace reads one split; give each split of the builder a source of its own")
+        split = None if split is None else str(split)
+        if load_args.pop("streaming", False):
+            raise UsageError("HuggingFace needs all rows to choose their types; leave streaming= out")
+        if is_dataset(path) and not load_args:
+            path = Held.of(path, split)
+        elif not isinstance(path, str | os.PathLike):
+            raise UsageError(
+                f"HuggingFace takes a name or a folder, or a Dataset with no load arguments, not {path!r:.60}; "
+                "for an IterableDataset use bs.Generate"
+            )
+        vars(self).update(path=path if isinstance(path, Held) else os.fspath(path))
+        vars(self).update(split=split, key=key, load_args=load_args)
+
+    @property
+    def unique_keys(self) -> bool:
+        return self.key is None
+
+    def open(self, context: Context) -> Catalog:
+        origin = locate(self.path, self.split, self.load_args, context.output)
+        plan = _Plan(self, origin, context)
+        return Catalog(origin.stamps, plan.pieces, plan.hints)
+
+    def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
+        import pyarrow as pa
+
+        for piece in pieces:
+            path, name, row, stop, layouts = piece.data
+            with storage.at(path).open(path) as file:
+                for batch in pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False)):
+                    yield self._batch(batch, name, row, layouts)
+                    row += len(batch)
+            if row != stop:
+                raise InputError(f"{path} became shorter during the build; run it again")
+
+    def _batch(self, batch: Any, name: str, first: int, layouts: Mapping[str, Any]) -> Batch:
+        from beam_shards.sources.hugging_face.columns import finish
+
+        columns: dict[str, Any] = {}
+        faults: dict[int, str] = {}
+        for column, values in zip(batch.schema.names, batch.columns, strict=True):
+            columns[column], unread = finish(values, layouts.get(column))
+            faults |= {row: f"{column!r} {reason}" for row, reason in unread.items()}
+        ids = columns.pop(KEY) if self.key == KEY else self.key and columns[self.key]
+        return Rows(name, first, len(batch), columns, faults, partial(_place, name, first), ids).batch(self.key)
+
+
+def _place(name: str, first: int, row: int) -> str:
+    return f"{name}, row {first + row}"
+
+
+@dataclass
+class _Plan:
+    source: HuggingFace
+    origin: Origin
+    context: Context
+
+    @property
+    def _where(self) -> str:
+        return self.source.path if isinstance(self.source.path, str) else "the dataset"
+
+    @cached_property
+    def _dataset(self) -> Any:
+        with explained(self._where):
+            dataset = self.origin.load()
+        key, known = self.source.key, dataset.column_names
+        if key is not None and key not in known:
+            raise InputError(f"{self._where}: key= names the column {key!r}, which it lacks; {choices(key, known)}")
+        if KEY in known and key != KEY:
+            raise InputError(f"{self._where}: no field may be called {KEY!r}; pass key={KEY!r}")
+        return dataset
+
+    def hints(self) -> dict[str, Feature]:
+        from beam_shards.sources.hugging_face.columns import hint
+
+        features, table = self._dataset.features, self._dataset.data
+        found = {name: hint(feature, table.column(name)) for name, feature in features.items() if name != KEY}
+        return {name: feature for name, feature in found.items() if feature}
+
+    def pieces(self, scratch: str) -> Iterator[Piece]:
+        from beam_shards.sources.hugging_face.columns import has_files, layout_of
+
+        dataset, origin = self._dataset, self.origin
+        layouts = layout_of(dataset.features) or {}
+        row_bytes = max(dataset.data.nbytes // max(dataset.data.num_rows, 1), 1)
+        cut = Cut(piece_bytes(max(row_bytes * len(dataset), origin.file_bytes)), scratch)
+        step = min(min(BATCH_BYTES, cut.most_bytes) // row_bytes + 1, _FILE_ROWS if has_files(layouts) else BATCH_ROWS)
+        shared, row = origin.stamps and stamp_of(origin.stamps, origin.name), 0
+        batches = self._batches(step)
+        for first in batches:
+            path, start, size = cut.new_copy(), row, 0
+            with storage.at(path).create(path) as copy:
+                copy.write(first.schema.serialize().to_pybytes())
+                for batch in itertools.chain([first], batches):
+                    copy.write(memoryview(message := batch.serialize()).cast("B"))
+                    row, size = row + len(batch), size + len(message)
+                    if size >= cut.most_bytes:
+                        break
+            yield Piece([path, origin.name, start, row, layouts], size, f"{shared}:{start}:{row}" if shared else None)
+        if row != len(dataset):
+            raise InputError(f"{self._where} gave {row:,} of its {len(dataset):,} rows; save or download it again")
+
+    def _batches(self, step: int) -> Iterator[Any]:
+        import pyarrow as pa
+
+        from beam_shards.sources.hugging_face.columns import prepare
+
+        features, token = dict(self._dataset.features), self.source.load_args.get("token")
+        with explained(self._where):
+            for stored in self._stored(step):
+                for start in range(0, len(stored), step):
+                    batch = stored[start : start + step]
+                    columns = {
+                        name: prepare(batch[name], feature, self.context.features.get(name), token)
+                        for name, feature in features.items()
+                    }
+                    yield pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+    def _stored(self, step: int) -> Iterator[Any]:
+        import pyarrow as pa
+
+        dataset = self._dataset
+        if not (self.origin.whole_files and dataset.cache_files):
+            for table in dataset.with_format("arrow").iter(step):
+                yield from table.combine_chunks().to_batches()
+            return
+        # The library maps its files, and every page read that way would stay in this process.
+        for each in dataset.cache_files:
+            with pa.OSFile(each["filename"]) as file:
+                yield from pa.ipc.open_stream(file)
