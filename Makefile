@@ -9,7 +9,11 @@ demo: $(VENV)/.core
 	$(BIN)/beam-shards info out/shapes
 	$(BIN)/beam-shards show out/shapes --grid out/shapes.png
 
-test: $(VENV)/.dev
+# mxnet 1.9.1 needs NumPy 1.23, which has no build for a later Python. Elsewhere its tests skip.
+MXNET := $(shell $(PYTHON) -c 'import sys, sysconfig; \
+	print("$(VENV)/mxnet/.done" * (sys.version_info[:2] == (3, 11) and sysconfig.get_platform() == "linux-x86_64"))')
+
+test: $(VENV)/.dev $(MXNET)
 	$(BIN)/pytest -n 2 --dist loadfile
 
 check: $(VENV)/.dev
@@ -31,4 +35,9 @@ $(VENV)/.core: pyproject.toml
 $(VENV)/.dev: $(VENV)/.core
 	$(BIN)/pip install --quiet torch==2.13.0
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(VENV)/mxnet/.done:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet mxnet==1.9.1 numpy==1.23.5 opencv-python-headless==4.10.0.84
 	touch $@
