@@ -57,14 +57,15 @@ def load(
         decoder = Decoder(only_fields(reader.schema, chosen), decode)
         dataset = Dataset(reader, decoder, on_error, version.path, name, version.manifest)
     else:
-        found = choose(store, path, list_files(path, options=storage_options), name, format)
+        listing = list_files(path, options=storage_options)
+        # "train" is only the default, and a file or a pattern may well be of another split.
+        found = choose(store, path, listing, None if name == "train" and listing.root != path else name, format)
         declared = Schema({} if features is None else features)
         if storage.is_remote(path):
             if any(bounds):
                 raise UsageError("remote shards with no index cannot be sliced; name fewer of them, or pass steps=")
-            reading = Reading(
-                found.layout, sample(partial(scan, store, layout=found.layout), found.files), declared, True
-            )
+            survey = sample(partial(scan, store, layout=found.layout), found.files)
+            reading = Reading(found.layout, survey, declared, sampled=True)
             reading.check(path)
             decoder = Decoder(only_fields(reading.schema, chosen), decode)
             return Stream(store, path, found, reading, decoder, chosen, on_error)

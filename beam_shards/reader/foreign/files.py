@@ -99,9 +99,7 @@ def choose(store: storage.Store, path: str, found: Listing, split: str | None, f
         raise UsageError(f"{where} holds {' and '.join(by_format)} shards; choose with format= or with a pattern")
     if (format := format or next(iter(by_format))) not in by_format:
         raise NotFoundError(f"{where} holds no {format} shards; {choices(format, by_format)}")
-    if split == "train" and found.root != path:  # It is the default, and a pattern may well name another.
-        split = None
-    return ShardSet(LAYOUTS[format], *_of_split(path, by_format[format], split))
+    return ShardSet(LAYOUTS[format], *_of_split(path, found.root, by_format[format], split))
 
 
 def _by_format(store: storage.Store, files: list[File]) -> dict[str, list[File]]:
@@ -154,7 +152,7 @@ def _split_words(name: str) -> list[str]:
     return [_SPELLINGS.get(word, word) for word in words if word in _SPLIT_WORDS]
 
 
-def _of_split(path: str, files: list[File], split: str | None) -> tuple[list[File], str]:
+def _of_split(path: str, root: str, files: list[File], split: str | None) -> tuple[list[File], str]:
     words = [_split_words(file.name) for file in files]
     everywhere = set(words[0]).intersection(*words)  # Part of the dataset's name, if there are others.
     splits: dict[str, list[File]] = {}
@@ -163,7 +161,8 @@ def _of_split(path: str, files: list[File], split: str | None) -> tuple[list[Fil
     unnamed = splits.pop("", [])
     name = split or (next(iter(splits)) if len(splits) == 1 and not unnamed else "train")
     word = _SPELLINGS.get(name.lower(), name.lower())
-    if name == ALL or (not splits and (name == "train" or word in _split_words(path))):
+    folder = split_query(root)[0].rpartition("/")[2].lower()
+    if name == ALL or (not splits and word in ("train", _SPELLINGS.get(folder, folder))):
         return files, name
     if word in splits:
         if unnamed:

@@ -1,9 +1,10 @@
-"""What one scan of a shard leaves in the cache: an index like ours, then a summary in JSON and its length."""
+"""What one scan of a shard leaves in the cache: an index like ours, a summary in JSON, its length and its CRC."""
 
 import bisect
 import contextlib
 import json
 import os
+import struct
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,8 +27,9 @@ from beam_shards.sidecars import index
 from beam_shards.storage.base import RangeReader, Writer
 from beam_shards.storage.listing import File
 
-_VERSION = 1  # Raise it when a scan would give something else, so that old entries are not used.
+_VERSION = 2  # Raise it when a scan would give something else, so that old entries are not used.
 _MOST_THREADS = 16
+_TRAILER = struct.Struct("<II")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,18 +50,21 @@ class ForeignShard(Shard):
     def of(cls, store: storage.Store, cache: Cache, layout: Layout, source: File) -> "ForeignShard":
         try:
             return cls._read(_entry(store, cache, layout, source), layout, source)
-        except (ValueError, KeyError, TypeError):  # The cache's copy is damaged.
-            os.unlink(_entry(store, cache, layout, source))
+        except (ValueError, struct.error, FileNotFoundError):  # The entry is damaged, or was just dropped.
+            storage.at(cache.folder).delete([_entry(store, cache, layout, source)])
             return cls._read(_entry(store, cache, layout, source), layout, source)
 
     @classmethod
     def _read(cls, path: str, layout: Layout, source: File) -> "ForeignShard":
         with open(path, "rb") as file:
             size = file.seek(0, os.SEEK_END)
-            file.seek(size - min(size, 8))
-            file.seek(max(size - 8 - int.from_bytes(file.read(), "little"), 0))
+            file.seek(max(size - _TRAILER.size, 0))
+            length, crc = _TRAILER.unpack(file.read())
+            file.seek(max(size - _TRAILER.size - length, 0))
             tail = file.read()
-        summary = json.loads(tail[:-8])
+        if google_crc32c.value(tail[:length]) != crc:
+            raise ValueError(f"{path} is damaged")
+        summary = json.loads(tail[:length])
         survey = Survey.from_json(summary["survey"])
         return cls(
             survey.count,
@@ -161,7 +166,7 @@ def _write(store: storage.Store, layout: Layout, file: File, regroup: bool, out:
         "index_crc": index_crc,
     }
     text = json.dumps(summary, sort_keys=True).encode()
-    out.write(text + len(text).to_bytes(8, "little"))
+    out.write(text + _TRAILER.pack(len(text), google_crc32c.value(text)))
 
 
 def _rows(chunk: Chunk, format: str, last: Any) -> Any:

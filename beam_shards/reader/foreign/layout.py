@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from beam_shards import kernels
+from beam_shards.batch import KEY
 from beam_shards.errors import CorruptDataError, SchemaError
 from beam_shards.features.base import Feature
 from beam_shards.features.schema import Schema
@@ -21,6 +22,8 @@ from beam_shards.reader.foreign.survey import Seen, Survey
 T = TypeVar("T")
 
 TOO_LARGE = f"claims a record larger than the limit of {MOST_RECORD_BYTES >> 20:,} MB"
+
+_RENAMED = {"": "__unnamed__", KEY: f"{KEY}_"}  # No field of ours may have these names.
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,9 @@ class Layout(Format):
 
     def infer(self, survey: Survey, sampled: bool) -> dict[str, Feature]:
         return {
-            name: dataclasses.replace(self.feature(name, seen, sampled), optional=seen.count < survey.count)
+            _RENAMED.get(name, name): dataclasses.replace(
+                self.feature(name, seen, sampled), optional=seen.count < survey.count
+            )
             for name, seen in sorted(self.fields(survey).items())
         }
 
@@ -78,6 +83,10 @@ class Layout(Format):
             except SchemaError as error:
                 raise SchemaError(f"{name!r} {error}") from None
         return columns
+
+
+def stored_name(field: str) -> str:
+    return next((stored for stored, renamed in _RENAMED.items() if renamed == field), field)
 
 
 def fault_of(ending: int, unfinished: bool) -> BrokenError | None:

@@ -14,6 +14,7 @@ from beam_shards.errors import CorruptDataError, SchemaError
 from beam_shards.features import npy
 from beam_shards.features.audio import Audio
 from beam_shards.features.base import Feature
+from beam_shards.features.label import ClassLabel
 from beam_shards.features.schema import Schema
 from beam_shards.features.structured import Json
 from beam_shards.features.tensor import Scalar, Tensor
@@ -23,7 +24,7 @@ from beam_shards.formats.records import MOST_RECORD_BYTES
 from beam_shards.formats.tar import Tar
 from beam_shards.ragged import Array, Ints, Ragged
 from beam_shards.reader.foreign.compression import BrokenError, expand
-from beam_shards.reader.foreign.layout import Layout, encoded, fault_of
+from beam_shards.reader.foreign.layout import Layout, encoded, fault_of, stored_name
 from beam_shards.reader.foreign.survey import Seen, Survey, checked_text, distinct, is_text
 
 MOST_EXPANDED_BYTES = 256 << 20
@@ -46,7 +47,7 @@ class _Members:
 
     def of(self, field: str) -> Ragged:
         """Return each row's content for a field, expanded if its name ends in .gz."""
-        (places,) = self.fields.locate([field], self.rows, self.row_count)
+        (places,) = self.fields.locate([stored_name(field)], self.rows, self.row_count)
         contents = self.contents[places[places >= 0]]
         return (_gunzipped(contents) if f".{field}".endswith(".gz") else contents).spread(places >= 0)
 
@@ -105,7 +106,7 @@ class AnyTar(Layout, Tar):
             if isinstance(feature, Text | Json):
                 return checked_text(_without_marks(contents))
             label = name.removesuffix(".gz")
-            if _kind(name) == "cls" and not _are_integers(contents.dense()):
+            if isinstance(feature, ClassLabel) and _kind(name) == "cls" and not _are_integers(name, contents.dense()):
                 label = f"{label}.txt"  # The name of a class.
             values = [read_member(label, data, feature) for data in contents.dense().to_bytes()]
             return encoded(feature, values, contents.present)
@@ -123,7 +124,7 @@ def _seen(field: str, contents: Ragged) -> Seen:
     seen, kind = Seen(len(contents)), _kind(field)
     if kind in ("cls", "txt"):
         seen.traits |= set() if is_text(contents) else {"binary"}
-        seen.traits |= {"not whole numbers"} if kind == "cls" and not _are_integers(contents) else set()
+        seen.traits |= {"not whole numbers"} if kind == "cls" and not _are_integers(field, contents) else set()
     elif kind == "npy":
         # Headers are mostly alike, and parsing one takes far longer than comparing it.
         heads = {(data[: data.find(b"\n", 10) + 1], len(data)) for data in contents.to_bytes()}
@@ -133,12 +134,14 @@ def _seen(field: str, contents: Ragged) -> Seen:
     return seen
 
 
-def _are_integers(contents: Ragged) -> bool:
-    """An id such as 0042 is not one: as a number it would lose its zeros."""
+def _are_integers(field: str, contents: Ragged) -> bool:
+    """The class 0042 is one, but the id 0042 is not: as a number it would lose its zeros."""
+    is_class = "cls" in field.removesuffix(".gz").rpartition(".")[2]
     try:
-        return all(b"%d" % int(data) == data.strip() and abs(int(data)) < 2**63 for data in set(contents.to_bytes()))
+        numbers = {data.strip(): int(data) for data in set(contents.to_bytes())}
     except ValueError:
         return False
+    return all(-(2**63) <= n < 2**63 and (is_class or b"%d" % n == data) for data, n in numbers.items())
 
 
 def _array_seen(header: bytes, size: int) -> Seen:

@@ -20,13 +20,13 @@ from beam_shards.formats.records import MOST_RECORD_BYTES
 from beam_shards.formats.tfrecord import TFRecord, unframe
 from beam_shards.ragged import Array, Ints, Ragged, offsets_of, ranges
 from beam_shards.reader.foreign.compression import BrokenError
-from beam_shards.reader.foreign.layout import Layout, encoded, fault_of
+from beam_shards.reader.foreign.layout import Layout, encoded, fault_of, stored_name
 from beam_shards.reader.foreign.survey import Seen, Survey, checked_text, common_size, distinct, is_text
 
 STEPS = "/steps"
 """Ends the name of a feature list where the context has a feature of the same name."""
 
-_LIST = "\0"  # Ends the name of every feature list in a survey.
+_LIST = "\udc00"  # Ends the name of every feature list in a survey. No name in UTF-8 can hold it.
 _WIRES = {1: Wire.STRINGS, 2: Wire.FLOATS, 3: Wire.INTS}
 _DTYPES = {1: "bytes", 2: "float32", 3: "int64"}
 
@@ -86,7 +86,7 @@ class AnyTFRecord(Layout, TFRecord):
     def columns(self, records: Ragged, schema: Schema) -> Callable[[str], Ragged]:
         parsed = Parsed(unframe(records), len(schema))
         names = sorted(schema)
-        found = dict(zip(names, _locate(parsed, names), strict=True))
+        found = dict(zip(names, _locate(parsed, list(map(stored_name, names))), strict=True))
 
         def column(name: str) -> Ragged:
             if name + STEPS in schema:

@@ -1,0 +1,19 @@
+import itertools
+
+import pytest
+
+import beam_shards as bs
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Save some bytes as a file named `shard`, and load it."""
+    numbers = itertools.count()
+
+    def load(data, **options):
+        path = tmp_path / str(next(numbers)) / "shard"
+        path.parent.mkdir()
+        path.write_bytes(data)
+        return bs.load(path, **options)
+
+    return load
