@@ -1,0 +1,63 @@
+"""The least that any tool must do: copy the bytes, decode the pictures, read the table."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from benchmarks import parallel
+from benchmarks.parallel import Photo, RowGroup
+
+
+def copy(source: str, out: str) -> None:
+    parallel.write_shards(_concatenate, parallel.photo_shards(source), out)
+
+
+def decode(source: str, out: str, shorter: int = 0) -> None:
+    """Decode each JPEG, at the smallest scale that leaves `shorter` pixels if that is given."""
+    import simplejpeg
+
+    function = partial(simplejpeg.decode_jpeg, min_height=shorter, min_width=shorter)
+    parallel.spread(_decode, [(function, shard) for shard in parallel.photo_shards(source)])
+
+
+def parquet(source: str, out: str) -> None:
+    parallel.spread(_read, [(group,) for group in parallel.row_groups(source)])
+
+
+def shard_bytes(source: str, out: str, count: int) -> dict[str, float]:
+    """Read a dataset's files straight through, with no parsing and no checksum."""
+    paths = [path for path in Path(source).rglob("train-*") if path.suffix in (".tfrecord", ".tar")]
+    buffer = bytearray(1 << 18)
+    start = time.perf_counter()
+    for path in paths:
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+    seconds = time.perf_counter() - start
+    return {"seconds": seconds, "rate": count / seconds}
+
+
+def decode_rate(source: str, out: str, count: int) -> dict[str, float]:
+    """Time `decode` without its imports."""
+    import simplejpeg  # noqa: F401
+
+    start = time.perf_counter()
+    decode(source, out)
+    seconds = time.perf_counter() - start
+    return {"seconds": seconds, "rate": count / seconds}
+
+
+def _concatenate(path: str, photos: list[Photo]) -> None:
+    with open(path, "wb") as file:
+        for photo in photos:
+            file.write(photo.read())
+
+
+def _decode(function: Callable[[bytes], object], photos: list[Photo]) -> None:
+    for photo in photos:
+        function(photo.read())
+
+
+def _read(group: RowGroup) -> None:
+    group.read()

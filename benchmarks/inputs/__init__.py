@@ -1,0 +1,1 @@
+"""Make the inputs. Each is seeded, so the same recipe gives the same files."""

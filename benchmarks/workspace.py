@@ -1,0 +1,118 @@
+"""The work folder: it makes inputs on demand and runs a job in a clean output folder."""
+
+import hashlib
+import json
+import math
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from benchmarks import process
+from benchmarks.environments import interpreter
+from benchmarks.model import Input, Job, Served
+
+
+class Workspace(ExitStack):
+    """A context: on exit the server stops and, unless `keep`, this session's own files go."""
+
+    def __init__(self, folder: Path, keep: bool = False) -> None:
+        super().__init__()
+        self.folder = folder.resolve()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.session = Path(tempfile.mkdtemp(prefix="session-", dir=self.folder))
+        self.out = self.session / "out"
+        self._warm: set[Path] = set()
+        if not keep:
+            self.callback(shutil.rmtree, self.session, ignore_errors=True)
+
+    def time(self, job: Job, kill_after: float | None = None) -> dict[str, Any]:
+        """Run `job` and return its figures. Its output stays until the next job."""
+        command = self._command(job, self.out)
+        _empty(self.out)
+        if job.starts_from:
+            shutil.copytree(self.make(job.starts_from), self.out, dirs_exist_ok=True)
+        if kill_after is not None:
+            process.run(command, self._log(f"{job.label} killed"), kill_after)
+        # No job should pay for writing back another's pages.
+        os.sync()
+        return process.run(command, self._log(job.label))
+
+    def summarize(self, job: Job, kind: str) -> dict[str, Any]:
+        """Return the `count` and `digest` of the examples of the job that ran last."""
+        source = str(self.out / job.reads) if isinstance(job.reads, str) else job.reads
+        args = {"reader": job.reader, "source": source, "kind": kind}
+        check = Job("check", "examples:summarize", args, environment=job.environment)
+        return process.run(self._command(check, self.out), self._log(f"{job.label} check"))
+
+    def make(self, wanted: Input) -> Path:
+        """Return the input's folder, filling it first unless that is done."""
+        recipe = json.dumps([wanted.job.call, wanted.job.args], default=lambda part: self.make(part).name)
+        name = f"{wanted.name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
+        folder = (self.folder / "inputs" if wanted.kept else self.session) / name
+        receipt = folder.with_suffix(".done")
+        if not (receipt.exists() and folder.exists()):
+            command = self._command(wanted.job, folder)
+            print(f"making {name}", file=sys.stderr)
+            _empty(folder)
+            process.run(command, self._log(name), patience=math.inf)
+            receipt.touch()
+        return folder / wanted.below
+
+    def make_kept_inputs(self, job: Job) -> None:
+        for wanted in job.inputs:
+            if wanted.kept:
+                self.make(wanted)
+            else:
+                self.make_kept_inputs(wanted.job)
+
+    def warm(self, job: Job) -> None:
+        """Make all that the job reads, and bring it into the page cache."""
+        for wanted in job.inputs:
+            self._read_once(self.make(wanted))
+
+    def _read_once(self, folder: Path) -> None:
+        if folder in self._warm:
+            return
+        self._warm.add(folder)
+        buffer = bytearray(1 << 20)
+        for parent, _, names in os.walk(folder):
+            for name in names:
+                with open(os.path.join(parent, name), "rb", buffering=0) as file:
+                    while file.readinto(buffer):
+                        pass
+
+    @cached_property
+    def _address(self) -> str:
+        command = [sys.executable, "-m", "benchmarks.server", str(self.folder)]
+        server = self.enter_context(subprocess.Popen(command, cwd=process.ROOT, stdout=subprocess.PIPE))
+        self.callback(server.terminate)
+        assert server.stdout
+        return server.stdout.readline().decode().strip()
+
+    def _command(self, job: Job, out: Path) -> list[str]:
+        if isinstance(job.call, tuple):
+            words = [str(out) if word == "{out}" else self._resolve(word) for word in job.call]
+            return [str(Path(sys.executable).with_name("beam-shards")), *words]
+        python = interpreter(job.environment, self.folder)
+        args = {name: self._resolve(value) for name, value in job.args.items()} | {"out": str(out)}
+        return [python, "-m", "benchmarks.job", job.call, json.dumps(args)]
+
+    def _resolve(self, value: Any) -> Any:
+        if isinstance(value, Served):
+            return f"{self._address}/{self.make(value.input).relative_to(self.folder)}"
+        return str(self.make(value)) if isinstance(value, Input) else value
+
+    def _log(self, label: str) -> Path:
+        return self.folder / "logs" / f"{re.sub(r'[^a-z0-9]+', '-', label.lower()).strip('-')}.log"
+
+
+def _empty(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
