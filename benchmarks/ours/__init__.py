@@ -1,0 +1,1 @@
+"""Our side: the public interface with its defaults on."""
