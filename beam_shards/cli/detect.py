@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import beam_shards
 from beam_shards import storage
-from beam_shards.cli.pairs import Pairing, is_sound, pair_by_ending, pair_by_folder
+from beam_shards.cli.pairs import Pairing, are_plain_images, is_sound, pair_by_ending, pair_by_folder
 from beam_shards.errors import InputError
 from beam_shards.sidecars.manifest import find_version
 from beam_shards.sources.image_folder import is_image
@@ -46,6 +46,17 @@ class Call(NamedTuple):
 
 
 def detect(given: str, output: str | None = None) -> dict[str, Call]:
+    """Like `find_sources`, but refuse data that only a builder's features and transforms would do justice to."""
+    calls = find_sources(given, output)
+    if any(call.by_class or "mask" in call.arguments for call in calls.values()):
+        raise InputError(
+            f"{storage.redact(given)} holds masks, or sounds or texts in class folders, and those need a builder; "
+            "`beam-shards init` prints one for it that runs as it is"
+        )
+    return calls
+
+
+def find_sources(given: str, output: str | None = None) -> dict[str, Call]:
     """Return each split's source. Paths begin as the user wrote them."""
     path = storage.normalize(given)
     if version := find_version(storage.at(path), path):
@@ -56,7 +67,7 @@ def detect(given: str, output: str | None = None) -> dict[str, Call]:
     # Shards come with sidecars that look like tables; a folder of images may hold a stray one of either.
     counts = Counter({kind: len(files) for kind, files in found.items()})
     kind = "Shards" if counts["Shards"] > counts["ImageFolder"] + counts["FileGroups"] else counts.most_common(1)[0][0]
-    if is_folder and kind != "Shards" and (calls := _paired(given, names)):
+    if is_folder and kind != "Shards" and not are_plain_images(names) and (calls := _paired(given, names)):
         return calls
     texts = list(filter(_TEXT.search, names))
     if not found[kind] and not texts:
@@ -167,10 +178,11 @@ def _pattern(names: list[str], files: list[str]) -> str:
     """Return a short pattern that matches these of the files and no others."""
     if len(names) == 1:
         return names[0]
-    start, end = (
-        os.path.commonprefix(names).rstrip("0123456789"),
-        os.path.commonprefix([n[::-1] for n in names])[::-1],
-    )
+    start, end = _shared_start(names).rstrip("0123456789"), _shared_start([name[::-1] for name in names])[::-1]
     end = end[end.find(".") :] if "." in end else ""
     matched = [name for name in files if name.startswith(start) and name.endswith(end)]
     return f"{start}*{end}" if matched == names else f"{{{','.join(names)}}}"
+
+
+def _shared_start(texts: list[str]) -> str:
+    return os.path.commonprefix(texts)

@@ -2,6 +2,7 @@
 
 import glob
 import keyword
+import random
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -13,7 +14,9 @@ _MASK = r"(masks?|seg|segs|segmentations?|segmentationclass|trimaps?|annotations
 _IMAGE = r"(images?|imgs?|jpegimages|photos?)"
 _ROLE = re.compile(rf"{_MASK}|{_IMAGE}|inputs?|targets?|depths?|hr|lr|clean|noisy", re.I)
 _BY_EXTENSION = {"json": "meta", "txt": "text", "cls": "label", "npy": "array"}
+_MARKED = re.compile(rf"(^|/)({_ROLE.pattern})/|([-_]({_ROLE.pattern})|\.[a-z]\w*)\.\w+$", re.I)
 _LEAST_PAIRED = 0.5
+_SAMPLED = 1000
 
 
 class Role(NamedTuple):
@@ -36,6 +39,12 @@ class Pairing(NamedTuple):
 
 def is_sound(name: str) -> bool:
     return name.rpartition(".")[2].lower() in audio.SUFFIXES
+
+
+def are_plain_images(names: Sequence[str]) -> bool:
+    """Tell from a sample that there are no partners, which spares a large folder of photos the search."""
+    sample = random.Random(0).sample(names, min(len(names), _SAMPLED))
+    return sum(is_image(name) and not _MARKED.search(name) for name in sample) > 0.8 * len(sample)
 
 
 def pair_by_folder(names: Sequence[str]) -> Pairing | None:

@@ -12,6 +12,7 @@ from beam_shards.batch import KEY, Example
 from beam_shards.errors import CorruptDataError, MissingExtraError, SchemaError
 from beam_shards.features.audio import Audio
 from beam_shards.features.schema import Schema
+from beam_shards.features.tensor import Boxes
 from beam_shards.media import audio
 from beam_shards.report.pictures import image_fields, panels
 from beam_shards.report.values import as_text
@@ -63,6 +64,9 @@ def _card(schema: Schema, example: Example) -> Card:
     # An image is described in words only where it could not be drawn.
     hidden = set(image_fields(schema)).difference(field for field, image in drawn if image is None)
     texts = {name: as_text(f, example.get(name), 240, ids=False) for name, f in schema.items() if name not in hidden}
+    for name, feature in schema.items() if pictures else ():
+        if isinstance(feature, Boxes) and example.get(name) is not None:
+            texts[name] = f"{len(example[name]):,} drawn"
     return Card(printable(example[KEY], 120), pictures, {name: url for name, url in clips.items() if url}, texts)
 
 

@@ -67,12 +67,11 @@ class Description:
 def describe(path: str) -> Description:
     """Describe a version, a dataset's highest version, or anyone's shards."""
     path = storage.normalize(path)
-    store = storage.at(path)
-    if version := find_version(store, path):
-        return describe_version(store, version)
-    from beam_shards.report.loaded import describe_shards
+    if not storage.is_remote(path) and (version := find_version(storage.at(path), path)):
+        return describe_version(storage.at(path), version)
+    from beam_shards.report.loaded import describe_by_reader
 
-    return describe_shards(path)
+    return describe_by_reader(path)
 
 
 def describe_version(store: storage.Store, version: Version) -> Description:

@@ -17,7 +17,7 @@ _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 class Bin(NamedTuple):
-    """`height` is the share of the tallest bin."""
+    """`name` is the least value in the bin, and `height` its share of the tallest."""
 
     name: str
     examples: int
@@ -93,7 +93,7 @@ def _measures(feature: _Statistics, parts: list[_Statistics], most_bins: int) ->
         "length": spread(_number),
         "bytes": spread(format_size),
         "values": each(lambda values: _range(values, _number)),
-        "time": each(lambda times: _range(times, lambda ticks: _moment(ticks, feature["unit"]))),
+        "time": each(lambda times: _range(times, lambda ticks: _moment(ticks, feature.get("unit", "D")))),
         "formats": each(_kinds),
         "rates": each(lambda rates: _kinds({f"{rate} Hz": count for rate, count in rates.items()})),
         "exif_turned": each(_number),
@@ -146,7 +146,7 @@ def _spreads(spreads: list[_Statistics | None], spell: _Spell, most_bins: int) -
         if spread["min"] == spread["max"]:
             return Cell(spell(spread["min"]))
         counts = [sum(spread["bins"].get(str(low), 0) for low in group) for group in groups]
-        bins = [Bin(f"from {spell(g[0])}", n, n / max(counts)) for g, n in zip(groups, counts, strict=True)]
+        bins = [Bin(spell(g[0]), n, n / max(counts)) for g, n in zip(groups, counts, strict=True)]
         return Cell(f"{_range(spread, spell)}, mean {spell(spread['sum'] / spread['count'])}", bins * (len(bins) > 1))
 
     return [cell(spread) if spread else Cell("") for spread in spreads]

@@ -72,7 +72,7 @@ class Grid:
 
 def _default_captions(schema: Schema) -> list[str]:
     texts = [name for name, feature in schema.items() if isinstance(feature, Text)]
-    numbers = [n for n, f in schema.items() if isinstance(f, Scalar) and n.endswith(("label", "cls"))]
+    numbers = [n for n, f in schema.items() if isinstance(f, Scalar) and n.endswith(("label", "cls", "class"))]
     return [*schema.labels, *numbers, *texts[:1]][:2] or [KEY]
 
 

@@ -7,6 +7,9 @@ from typing import Any
 import jinja2
 
 from beam_shards import storage
+from beam_shards.features.image import Image, Mask
+from beam_shards.features.schema import Schema
+from beam_shards.features.tensor import Boxes
 from beam_shards.reader.compare import Leak, find_leaks
 from beam_shards.reader.readable import Readable
 from beam_shards.report import loaded, wording
@@ -14,7 +17,6 @@ from beam_shards.report.cards import make_cards
 from beam_shards.report.code import literal
 from beam_shards.report.description import Description, describe
 from beam_shards.report.distributions import field_tables
-from beam_shards.report.pictures import image_fields
 from beam_shards.report.rejects import read_reasons
 from beam_shards.sizes import format_size
 
@@ -47,7 +49,7 @@ def render_report(path: str) -> str:
         samples=samples,
         measured=measured,
         fields=field_tables(about, shown, _MOST_CLASSES, _MOST_BINS)[:_MOST_FIELDS],
-        size=sum(split.bytes.get(about.formats[0], 0) for split in about.splits.values()),
+        size=sum(split.bytes[about.formats[0]] for split in about.splits.values()),
         rejected=rejected,
         reasons=read_reasons(storage.normalize(first.path)) if rejected else [],
         leaks=_leaks(about, splits),
@@ -78,14 +80,23 @@ def _leaks(about: Description, splits: dict[str, Any]) -> list[Leak] | None:
 def _loading_code(about: Description, first: Any) -> Iterator[str]:
     yield "import beam_shards as bs\n"
     yield f"ds = bs.load({literal(about.path)}, split={literal(first.split)})"
-    for name in image_fields(first.schema):
-        statistics = about.splits[first.split].statistics.get(name, {})
-        if any(
-            statistics[side]["min"] != statistics[side]["max"] for side in ("width", "height") if side in statistics
-        ):
-            yield f"ds = ds.map(bs.Resize({literal(name)}, size=224))  # A batch needs images of one size."
+    yield from _resizes(first.schema, about.splits[first.split].statistics)
     yield "for batch in ds.batches(32, shuffle=True):  # Or ds.to_torch(32, ...), or ds.to_tf(32, ...)."
     yield f"    print(batch[{literal(next(iter(first.schema)))}])"
+
+
+def _resizes(schema: Schema, statistics: dict[str, Any]) -> Iterator[str]:
+    """A batch needs images of one size. Masks and boxes follow the first image, as they do in the samples."""
+
+    def named(kind: type) -> list[str]:
+        return [name for name, feature in schema.items() if type(feature) is kind]
+
+    followers = {"masks": named(Mask), "boxes": named(Boxes)}
+    for number, name in enumerate(named(Image) or followers.pop("masks")):
+        sides = [spread for side, spread in statistics.get(name, {}).items() if side in ("width", "height")]
+        if any(spread["min"] != spread["max"] for spread in sides):
+            more = "".join(f", {kind}={literal(names)}" for kind, names in followers.items() if names and not number)
+            yield f"ds = ds.map(bs.Resize({literal(name)}, size=224{more}))"
 
 
 def _render(template: str, **values: Any) -> str:

@@ -41,6 +41,6 @@ def read_reasons(version: str) -> list[Reason]:
             reason = reasons[kind]
             reason.count += 1
             if len(reason.examples) < _MOST_KEYS:
-                place = f" ({reject['place']})" if reject.get("place") else ""
+                place = f" ({printable(reject['place'], 60)})" if reject.get("place") else ""
                 reason.examples.append(printable(f"{reject['split']}: {reject['key']}{place}"))
     return sorted(reasons.values(), key=lambda reason: -reason.count)[:_MOST_REASONS]

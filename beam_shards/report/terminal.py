@@ -12,10 +12,10 @@ from beam_shards.report.findings import leak_lines
 from beam_shards.report.wording import printable, split_table, version_table
 
 _MOST_CLASSES = 12
-_MOST_BINS = 8
+_LEAST_BINS, _MOST_BINS = 4, 12
 _MOST_SPLITS = 4
 _BAR_LENGTH = 16
-_LEVELS = " ▁▂▃▄▅▆▇█"
+_LEVELS = " ▁▂▃▄▅▆▇"
 
 
 def description_lines(about: Description) -> Iterator[str]:
@@ -48,10 +48,11 @@ def _field_lines(about: Description) -> Iterator[str]:
     rows = [[_dim("field"), *(_dim(printable(name)) for name in splits)]]
     for table in tables:
         digits = [max((len(c.text) for c in column if c.bar is not None), default=0) for column in _columns(table.rows)]
+        rows += [[""]] * (len(rows) > 1)
         rows.append([f"{style(table.name, bold=True)}  {style(table.type, fg='cyan')}"])
         for row in table.rows:
             rows.append([f"  {row.name}", *map(_cell, row.cells, digits)])
-            if any(cell.bins for cell in row.cells):
+            if any(len(cell.bins) >= _LEAST_BINS for cell in row.cells):
                 rows.append(["", *map(_histogram, row.cells)])
     yield from _table(rows)
     if len(about.splits) > len(splits):
@@ -65,11 +66,13 @@ def _columns(rows: list[Row]) -> Iterator[tuple[Cell, ...]]:
 def _cell(cell: Cell, digits: int) -> str:
     if cell.bar is None:
         return cell.text
-    return f"{cell.text:>{digits}} {style('━' * math.ceil(cell.bar * _BAR_LENGTH), fg='blue')}"
+    return f"{cell.text:>{digits}} {style('━' * math.ceil(cell.bar * _BAR_LENGTH), fg='bright_blue')}"
 
 
 def _histogram(cell: Cell) -> str:
-    return style("".join(2 * _LEVELS[math.ceil(8 * bin.height)] for bin in cell.bins), fg="blue")
+    return style(
+        "".join(2 * _LEVELS[math.ceil((len(_LEVELS) - 1) * bin.height)] for bin in cell.bins), fg="bright_blue"
+    )
 
 
 def example_lines(key: str, texts: Mapping[str, str]) -> Iterator[str]:

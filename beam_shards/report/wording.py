@@ -44,11 +44,10 @@ def split_table(about: Description) -> list[list[str]]:
     """Return a heading and a row for each split. A count that is 0 in all splits gets no column."""
     splits = about.splits.values()
     lost = [step for step in ("filtered", "rejected") if any(split.counts.get(step) for split in splits)]
-    sized = [name for name in about.formats if all(name in split.bytes for split in splits)]
-    rows = [["split", "examples", *lost, "shards", *sized]]
+    rows = [["split", "examples", *lost, "shards", *about.formats]]
     for name, split in about.splits.items():
         counts = [split.examples, *(split.counts[step] for step in lost), split.shards]
-        sizes = [format_size(split.bytes[name]) for name in sized]
+        sizes = [format_size(split.bytes[format]) for format in about.formats]
         rows.append([printable(name), *("unknown" if n is None else f"{n:,}" for n in counts), *sizes])
     return rows
 
