@@ -46,10 +46,10 @@ class Bar:
             from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
             columns = (
-                TextColumn("{task.description}"),
+                TextColumn("{task.description:<9}", style="bold"),
                 BarColumn(20),
                 TaskProgressColumn(),
-                TextColumn("{task.fields[text]}"),
+                TextColumn("{task.fields[text]}", style="dim"),
             )
             self._display = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
             self._task = self._display.add_task(self._verb, total=None, text="")
@@ -61,7 +61,8 @@ class Bar:
             self._display.stop()
 
     def begin(self, stage: str, total: int) -> None:
-        self._verb, self._total, self._began = _VERBS[stage], total, time.monotonic()
+        self._verb, self._total = _VERBS[stage], total
+        self._began = self._logged = time.monotonic()  # A stage that has only begun has nothing to log.
         self._examples = self._size = self._done = 0
         self._show()
 
