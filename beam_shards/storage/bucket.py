@@ -105,7 +105,8 @@ class BucketStore(RemoteStore[Client]):
 
     def delete_folder(self, folder: str) -> None:
         # Not `walk`, which would leave the folder markers.
-        self.delete([entry.path for page in self._pages(_prefix(folder), False) for entry in page.entries])
+        for page in self._pages(_prefix(folder), False):
+            self.delete([entry.path for entry in page.entries])
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[Writer]:

@@ -28,6 +28,7 @@ class Body(NamedTuple):
     stop: int | None
     size: int | None
     ranged: bool
+    gzipped: bool
 
 
 def range_header(start: int, stop: int | None) -> dict[str, str]:
@@ -36,13 +37,14 @@ def range_header(start: int, stop: int | None) -> dict[str, str]:
     return {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"}
 
 
-def extent(headers: Mapping[str, str]) -> tuple[int, int | None, int | None, bool]:
-    """Return the last four fields of a `Body`, from headers that are found by lower-case name."""
+def extent(headers: Mapping[str, str]) -> tuple[int, int | None, int | None, bool, bool]:
+    """Return the last five fields of a `Body`, from headers that are found by lower-case name."""
+    gzipped = "gzip" in headers.get("content-encoding", "").lower()
     if found := _CONTENT_RANGE.fullmatch(headers.get("content-range", "")):
-        return int(found[1]), int(found[2]) + 1, None if found[3] == "*" else int(found[3]), True
+        return int(found[1]), int(found[2]) + 1, None if found[3] == "*" else int(found[3]), True, gzipped
     length = headers.get("content-length", "")
     size = int(length) if length.isdigit() else None
-    return 0, size, size, False
+    return 0, size, size, False, gzipped
 
 
 @dataclass
@@ -51,6 +53,7 @@ class Pin:
 
     version: str | None = None
     size: int | None = None
+    gzipped: bool = False
 
     def hold(self, body: Body | None) -> None:
         if body is None:
@@ -60,6 +63,7 @@ class Pin:
             changed = resized or self.version not in (None, body.version)
             if not changed:
                 self.version, self.size = body.version, self.size if body.size is None else body.size
+                self.gzipped = body.gzipped
         if changed:
             raise Fault("it was replaced while being read; start again once nothing is writing to it")
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import gzip
 import io
 import os
 import threading
+import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -41,8 +43,8 @@ def concurrently(work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
 class RemoteStore(Store, Generic[Client]):
     """A store that holds only its options, so it is cheap to make and safe to pickle.
 
-    A file is its stored bytes: one kept with `Content-Encoding: gzip` reads as gzip, in agreement with
-    its size and its ranges.
+    A file kept with `Content-Encoding: gzip` is expanded when it is read whole. Its size, its ranges and
+    `open` are those of the stored bytes, which the readers of streams tell by their content.
     """
 
     scheme: ClassVar[str]
@@ -104,7 +106,14 @@ class RemoteStore(Store, Generic[Client]):
             return download.read(start, stop)
 
     def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
-        return self._read(path, Pin(), start, stop)
+        data = self._read(path, pin := Pin(), start, stop)
+        # Some uploads carry the header with no reason.
+        if not (pin.gzipped and (start, stop) == (0, None) and data.startswith(b"\x1f\x8b")):
+            return data
+        try:
+            return gzip.decompress(data)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise StorageError(f"{redact(path)} is stored as gzip, but damaged ({error}); upload it again") from None
 
     def read_each(self, paths: Sequence[str]) -> list[bytes]:
         return concurrently(self.read, paths)

@@ -263,7 +263,7 @@ def _keep_few_headers(response_dict: dict[str, Any], **_: Any) -> None:
     """Spare botocore the dates and other fields of a download, a fifth of the cost of a small one."""
     if response_dict["status_code"] < 300:
         headers = response_dict["headers"]
-        needed = ("content-length", "content-range", "etag")
+        needed = ("content-encoding", "content-length", "content-range", "etag")
         response_dict["headers"] = {name: headers[name] for name in needed if name in headers}
 
 

@@ -106,7 +106,7 @@ def test_gzip_encoded_object_is_read_to_its_true_end(remote):
     path, store = remote.put("a", packed, content_encoding="gzip"), remote.store
     expected = text if path.startswith("http") else packed  # Only this web server insists on expanding.
     remote.server.fail("cut")
-    assert store.read(path) == expected
+    assert store.read(path) == storage.read_bytes(path) == text
     assert store.stat(path).size == len(expected)
     assert store.read(path, len(expected) - 9, len(expected) + 9) == expected[-9:]
     with store.open(path) as file:
