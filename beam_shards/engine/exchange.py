@@ -4,6 +4,7 @@ On one machine a unit reads its range of every spill. On an object store that wo
 spills small reads; so there each spill is read once, and its blocks go through the graph.
 """
 
+import bisect
 import contextlib
 import itertools
 import tempfile
@@ -35,11 +36,14 @@ def connect(job: Job, work: Work, spills: Sequence[Spill], units: list[Unit]) ->
 def scatter(work: Work, unit: Unit) -> Iterator[tuple[str, bytes]]:
     """Yield a spill's records in blocks, each with the name of the unit that it is for."""
     route = work.load(unit.args["to"])
-    for run in merge([Spill(*unit.args["spill"])], [0, 2**64]):
-        owners = np.array(route["starts"], np.uint64).searchsorted(run.rows["order"], "right") - 1
-        cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(run)]
-        for start, stop in itertools.pairwise(cuts):
-            yield route["names"][owners[start]], run[start:stop].to_bytes()
+    for run in (batch for whole in merge([Spill(*unit.args["spill"])], [0, 2**64]) for batch in whole.batches()):
+        orders, start = np.ascontiguousarray(run.rows["order"]), 0
+        while start < len(run):  # By bisection, as most units may get nothing from this spill.
+            owner = bisect.bisect_right(route["starts"], int(orders[start]))
+            last = route["starts"][owner] - 1 if owner < len(route["starts"]) else 2**64 - 1
+            stop = int(orders.searchsorted(np.uint64(last), "right"))
+            yield route["names"][owner - 1], run[start:stop].to_bytes()
+            start = stop
 
 
 @contextlib.contextmanager

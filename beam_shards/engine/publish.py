@@ -23,6 +23,7 @@ from beam_shards.errors import BuildError
 from beam_shards.features.schema import Schema
 from beam_shards.formats.records import digest_of
 from beam_shards.reader import shard
+from beam_shards.reader.ahead import map_ahead
 from beam_shards.reader.cache import Cache
 from beam_shards.reader.compare import Leak, find_leaks
 from beam_shards.reader.split import SplitReader
@@ -41,6 +42,7 @@ from beam_shards.sidecars.manifest import (
 )
 
 _MOVES_A_UNIT = 64
+_READERS = 32
 
 
 def claim(job: Job, work: Work, written: dict[str, Receipt]) -> list[Unit]:
@@ -116,10 +118,10 @@ def _refuse_rejects(job: Job, work: Work, totals: dict[str, Receipt], counts: di
 
 
 def _join_rejects(work: Work, totals: dict[str, Receipt], path: str) -> int:
-    size = 0
+    size, parts = 0, [part for total in totals.values() for part in total.get("reject_files", ())]
     with work.store.create(path) as file:
-        for part in (part for total in totals.values() for part in total.get("reject_files", ())):
-            file.write(data := work.store.read(part))
+        for data in map_ahead(work.store.read, parts, _READERS if storage.is_remote(path) else 1):
+            file.write(data)
             size += len(data)
     return size
 
@@ -135,7 +137,7 @@ def _split(job: Job, name: str, total: Receipt, counts: Counts, moves: list[vers
             path = f"{folder}/{name}-{number:05}-of-{len(total['shards']):05}.{companion or extensions[role]}"
             moves.append((file["path"], path, file["size"]))
             files[role] = {**file, "path": path}
-        moves.append((origins, origins_path(files[INDEX]["path"]), 8 * made["records"]))
+        moves.append((origins, origins_path(str(files[INDEX]["path"])), 8 * made["records"]))
         shards.append({"records": made["records"], "files": files})
     statistics = json.loads(json.dumps(total["statistics"], sort_keys=True))  # In one order, however it was merged.
     return {"counts": counts, "shuffled": job.spec.splits[name].shuffled, "statistics": statistics, "shards": shards}  # type: ignore[typeddict-item]

@@ -19,6 +19,7 @@ from beam_shards.ragged import Ragged
 PRODUCED = "produced.json"
 
 _WINDOWS_A_UNIT = 4
+_MOST_SEARCHED_SPILLS = 1000  # Each costs a few requests, and the error should not wait for hours.
 
 
 def lay_sifts(job: Job, work: Work, produced: dict[str, Receipt]) -> list[Unit]:
@@ -84,7 +85,9 @@ def _places(job: Job, work: Work, split: str, key: str) -> Iterator[str]:
     """Say where a key comes from, by reading again just the units whose spills hold it."""
     produced, wanted = work.load(PRODUCED)[split], Ragged.of_texts([key])
     number = int(wanted.hashes(job.spec.seed)[0])
-    spills = itertools.starmap(Spill, produced["key_spills"] or produced["spills"])
+    spills = list(itertools.starmap(Spill, produced["key_spills"] or produced["spills"]))
+    if storage.is_remote(work.path) and len(spills) > _MOST_SEARCHED_SPILLS:
+        return
     holders = {spill.path.split("/")[-3] for spill in spills if next(merge([spill], [number, number + 1]), None)}
     for holder in sorted(holders):
         span, _ = work.load(PLAN)["splits"][split]["units"][int(holder.rpartition("-")[2])]

@@ -12,7 +12,7 @@ from beam_shards.engine.plan import plan
 from beam_shards.engine.produce import produce
 from beam_shards.engine.publish import claim
 from beam_shards.engine.sift import lay_sifts, sift
-from beam_shards.engine.work import Receipt, Work, add_up
+from beam_shards.engine.work import PLAN, Receipt, Sum, Work
 from beam_shards.engine.write import write
 from beam_shards.errors import StorageError
 
@@ -30,19 +30,30 @@ def lay(job: Job, round: int, results: Iterable[Any]) -> list[Unit | Baton]:
     """Return a round's units, given all that the round before gave."""
     if round == 0:
         planned, units = plan(job)
-        return [Baton(planned and planned.path), *units]
-    by_split: dict[str, dict[str, Receipt]] = {name: {} for name in job.spec.splits}
+        if planned and versions.clear_if_late(job, planned):
+            return [Baton(None)]
+        return [Baton(planned.path if planned else None), *units]
+    by_split = {name: Sum() for name in job.spec.splits}
     paths = []
     for result in results:
         if isinstance(result, Baton):
             paths.append(result.work)
         else:
-            by_split[result["split"]][result["name"]] = result
+            by_split[result["split"]].add(result)
     if None in paths:
         return [Baton(None)]
     work = Work.of(paths[0], job.id)
-    totals = {name: add_up(each[unit] for unit in sorted(each)) for name, each in by_split.items()}
-    return _unless_overtaken(job, work, lambda: [Baton(work.path), *_LATER_STEPS[round - 1](job, work, totals)])
+    totals = {name: each.total() for name, each in by_split.items()}
+    return _unless_overtaken(job, work, lambda: [Baton(work.path), *_step(job, round, work, totals)])
+
+
+def _step(job: Job, round: int, work: Work, totals: dict[str, Receipt]) -> list[Unit]:
+    step = _LATER_STEPS[round - 1]
+    try:
+        return step(job, work, totals)
+    finally:
+        if step is not _commit and not work.store.exists(work.at(PLAN)):
+            work.store.delete_folder(work.path)  # A second attempt has written this after the commit.
 
 
 def run(job: Job, unit: Unit, delivered: Iterable[Any] = ()) -> list[Receipt | Baton]:

@@ -106,6 +106,13 @@ def clear_stale_work(job: Job, own: Work) -> None:
         own.clear_unfinished()
 
 
+def clear_if_late(job: Job, work: Work) -> bool:
+    """Remove what a second attempt at the plan wrote after its own job's commit, and say whether it did."""
+    if late := (_published(job) or {}).get("job") == job.id:
+        _remove(job, work.path)
+    return late
+
+
 def _is_abandoned(work: Work) -> bool:
     try:
         return bool(work.load(PLAN)["started"] < time.time() - _ABANDONED_SECONDS)
@@ -133,8 +140,8 @@ def claim(job: Job, work: Work, manifest: Manifest, moves: list[Move]) -> list[M
     path, fingerprint = storage.join(job.staging_path, _CLAIM), work.path.rpartition("/")[2]
     old = _published(job) if job.overwrite else None
     won: Claim | None = Claim(
-        job=job.id, fingerprint=fingerprint, replaces=old and old["job"], moves=moves, manifest=manifest
-    )  # type: ignore[typeddict-item]
+        job=job.id, fingerprint=fingerprint, replaces=old["job"] if old else None, moves=moves, manifest=manifest
+    )
     if not job.store.put_new(path, json.dumps(won).encode()):
         won = _read_claim(job)
     if won is None:

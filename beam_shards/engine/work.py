@@ -55,6 +55,31 @@ def add_up(receipts: Iterable[Mapping[str, Any]]) -> Receipt:
     return total  # type: ignore[return-value]
 
 
+class Sum:
+    """Adds up receipts that come in any order. Only their lists are kept, to be joined in the order of the units."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, Any] = {}
+        self._lists: dict[str, dict[str, list[Any]]] = {}
+        self._names: set[str] = set()
+
+    def add(self, receipt: Mapping[str, Any]) -> None:
+        if receipt["name"] in self._names:
+            return
+        self._names.add(receipt["name"])
+        for name, value in receipt.items():
+            if isinstance(value, list):
+                parts = self._lists.setdefault(name, {})
+                if value and name != "files":  # Those serve only to check the receipt itself.
+                    parts[receipt["name"]] = value
+            elif not isinstance(value, str):
+                merge([{name: value}], self._numbers)
+
+    def total(self) -> Receipt:
+        lists = {name: [x for unit in sorted(parts) for x in parts[unit]] for name, parts in self._lists.items()}
+        return self._numbers | lists  # type: ignore[return-value]
+
+
 @dataclass(frozen=True)
 class Work:
     """The folder of one fingerprint's unfinished build."""
