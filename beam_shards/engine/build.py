@@ -9,7 +9,7 @@ from beam_shards import storage
 from beam_shards.builder import Builder
 from beam_shards.engine import versions
 from beam_shards.engine.job import Job
-from beam_shards.engine.local import run_local
+from beam_shards.engine.local import importing_quietly, run_local
 from beam_shards.engine.result import BuildResult
 from beam_shards.errors import BuildError, UsageError, VersionError
 from beam_shards.reader.compare import read_provenance
@@ -55,14 +55,14 @@ def build(
             )
         # A cluster's workers may outlive the driver that started them, and its lock.
         job = dataclasses.replace(job, exclusive=bool(held) and local)
-        if not _is_built(job):
-            if local:
-                run_local(job, workers or _cores(), beam_args, progress)
-            else:
-                from beam_shards.engine.cluster import run_on_cluster
+        if not local:
+            with importing_quietly():
+                from beam_shards.engine.cluster.submit import run_on_cluster
 
-                if submitted := run_on_cluster(job, beam_args, workers, wait):
-                    return submitted
+            if unfinished := run_on_cluster(job, beam_args, workers, wait):
+                return unfinished
+        elif not _is_built(job):
+            run_local(job, workers or _cores(), beam_args, progress)
     manifest, provenance = (read_manifest(job.store, job.version_path), read_provenance(job.store, job.version_path))
     if manifest is None:
         raise BuildError(f"{runner} finished, but {job.version_path} has no manifest; see the runner's logs")

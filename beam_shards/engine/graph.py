@@ -18,6 +18,7 @@ from beam_shards.engine.workers import Workers
 from beam_shards.sources.from_beam import FromBeam
 
 _COUNTED = ("read", "made", "rejected", "written")
+_IDLE = "idle"
 
 
 class _Lay(beam.DoFn):  # type: ignore[misc]
@@ -25,7 +26,7 @@ class _Lay(beam.DoFn):  # type: ignore[misc]
         self._workers, self._round = workers, round
 
     def process(self, group: tuple[str, Iterable[Any]]) -> Iterator[tuple[str, Any]]:
-        for message in self._workers.lay(self._round, group[1]):
+        for message in () if group[0] == _IDLE else self._workers.lay(self._round, group[1]):
             yield getattr(message, "name", ""), message
 
 
@@ -76,8 +77,8 @@ def _deal(pair: Any, split: str, partitions: int) -> tuple[str, Any]:
     return produce_name(split, xxhash.xxh3_64_intdigest(key.encode(errors="replace"), 1) % partitions), pair
 
 
-def attach(pipeline: Any, job: Job, workers: Workers) -> Any:
-    """Add the build to a pipeline."""
+def attach(pipeline: Any, job: Job, workers: Workers, width: int = 1) -> Any:
+    """Add the build to a pipeline. It begins with `width` elements, of which all but one are idle."""
     keyed = tuple[str, Any]
     foreign = [
         pipeline
@@ -86,7 +87,7 @@ def attach(pipeline: Any, job: Job, workers: Workers) -> Any:
         for name, split in job.spec.splits.items()
         if isinstance(split.source, FromBeam)
     ]
-    flow = pipeline | "Start" >> beam.Create([("", [""])])
+    flow = pipeline | "Start" >> beam.Create([("", [""]), *((_IDLE, [""]) for _ in range(width - 1))])
     for round, (step, stage) in enumerate(ROUNDS):
         flow |= step >> beam.ParDo(_Lay(workers, round)).with_output_types(keyed)
         if stage is None:

@@ -1,5 +1,6 @@
 """Run the graph on this machine."""
 
+import argparse
 import contextlib
 import gc
 import logging
@@ -8,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from beam_shards.engine.job import Job
 from beam_shards.engine.progress import Bar
 from beam_shards.engine.workers import LocalWorkers
-from beam_shards.errors import UsageError
+from beam_shards.errors import Error, UsageError
 
 
 @contextlib.contextmanager
-def _importing_quietly() -> Iterator[None]:
+def importing_quietly() -> Iterator[None]:
     """Beam's import logs about extras that it lacks, and spends a fifth of its time collecting no garbage."""
     disabled, collecting, handlers = logging.root.manager.disable, gc.isenabled(), logging.root.handlers[:]
     logging.disable(logging.WARNING)
@@ -27,7 +28,7 @@ def _importing_quietly() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _beam_logs_off() -> Iterator[None]:
+def beam_logs_off() -> Iterator[None]:
     """Beam would log each of our errors with its own traceback, and set up the caller's root logger."""
     logger, placeholder = logging.getLogger("apache_beam"), logging.NullHandler()
     level = logger.level
@@ -42,14 +43,14 @@ def _beam_logs_off() -> Iterator[None]:
 
 def run_local(job: Job, worker_count: int, beam_args: Sequence[str], show_progress: bool) -> None:
     with Bar(show_progress) as bar, (workers := LocalWorkers(job, worker_count, bar)).running():
-        with _importing_quietly():
+        with importing_quietly():
             import apache_beam as beam
             from apache_beam.options.pipeline_options import PipelineOptions
             from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
             from beam_shards.engine.graph import attach
 
-        with _beam_logs_off():
+        with beam_logs_off():
             # Beam's other modes listen on ports; the pool is what runs in parallel.
             options = PipelineOptions([*beam_args, "--direct_running_mode=in_memory", "--direct_num_workers=1"])
             if beam_args and (unknown := unknown_options(options, beam_args)):
@@ -60,11 +61,15 @@ def run_local(job: Job, worker_count: int, beam_args: Sequence[str], show_progre
             try:
                 pipeline.run().wait_until_finish()
             except BaseException as error:
-                raise (workers.error or error) from None
+                cause = workers.error or error
+                # Our own errors say all that there is to say, and a dozen of Beam's frames would bury it.
+                if isinstance(cause, Error):
+                    raise cause.with_traceback(None) from None
+                raise cause from cause.__cause__
 
 
 def unknown_options(options: object, beam_args: Sequence[str]) -> list[str]:
     """Return the flags that Beam would pass over in silence."""
-    known = options.get_all_options()  # type: ignore[attr-defined]
-    flags = [arg.partition("=")[0] for arg in beam_args if arg.startswith("--")]
-    return [flag for flag in flags if not {flag[2:], f"{flag[2:]}s", flag[2:].removeprefix("no_")} & known.keys()]
+    parsers: list[argparse.ArgumentParser] = []
+    options.get_all_options(add_extra_args_fn=parsers.append)  # type: ignore[attr-defined]
+    return [arg.partition("=")[0] for arg in parsers[0].parse_known_args(beam_args)[1] if arg.startswith("--")]

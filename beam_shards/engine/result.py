@@ -10,8 +10,10 @@ from beam_shards.sidecars.manifest import Counts, Manifest
 
 @dataclass(frozen=True)
 class BuildResult:
-    """`path` is the version's folder. `status` is "built", "up to date", or, with no manifest, "submitted".
+    """`path` is the version's folder. `status` is "built" or "up to date".
 
+    With no manifest it is "submitted" (`link` is the job's page), "checked" after a dry run, or
+    "template" (`link` is where that was written).
     `provenance` is the content of `build/build.json`.
     """
 

@@ -15,7 +15,12 @@ from beam_shards.sizes import format_size
 def lines(result: BuildResult) -> Iterator[str]:
     path, manifest = storage.redact(str(result.path)), result.manifest
     if manifest is None:
-        yield f"Submitted. {path} will appear when the job has finished{f': {result.link}' if result.link else '.'}"
+        link = f": {result.link}" if result.link else "."
+        yield {
+            "submitted": f"Submitted. {path} will appear when the job has finished{link}",
+            "checked": f"The dry run passed. Nothing was submitted, and {path} was not built.",
+            "template": f"Wrote a template. {path} will appear when a job has been run from it{link}",
+        }[result.status]
         return
     trial = f", a trial of up to {manifest['trial']:,} examples a split" if manifest["trial"] else ""
     yield f"{path} is up to date{trial}" if result.up_to_date else f"Built {path}{trial}"

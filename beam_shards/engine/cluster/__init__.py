@@ -1,0 +1,1 @@
+"""Run the graph on any runner but the local one. `submit.py` is the way in."""
