@@ -1,13 +1,11 @@
 """Ranges of bytes, which lie in a file or come out of a decompressor."""
 
-import bz2
-import gzip
 import io
-import lzma
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
+from beam_shards.reader.foreign import compression
 from beam_shards.storage.base import RangeReader
 
 CHUNK_BYTES = 256 << 10
@@ -106,30 +104,20 @@ class _File(io.RawIOBase):
         return len(data)
 
 
-def _zstd(file: Any) -> Any:
-    import pyarrow as pa
-
-    return pa.CompressedInputStream(file, "zstd")
+def as_file(span: Span) -> BinaryIO:
+    return io.BufferedReader(_File(span), CHUNK_BYTES)
 
 
-Opener = Callable[[Any], Any]
-"""Takes a file of compressed bytes, and returns one of their content."""
-
-OPENERS: dict[str, Opener] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open, "zstd": _zstd}
-
-
-def expand(span: Span, opener: Opener) -> Iterator[bytes]:
+def expand(span: Span, codec: str) -> Iterator[bytes]:
     """Yield the content of compressed bytes, in chunks of bounded size however far they expand."""
     try:
-        with opener(io.BufferedReader(_File(span), CHUNK_BYTES)) as file:
-            while chunk := file.read(CHUNK_BYTES):
-                yield chunk
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise Damage(str(error)) from None
+        yield from compression.expand(as_file(span), codec)
+    except compression.BrokenError as error:
+        raise Damage(f"it {error}") from None
 
 
 def inflate(span: Span) -> Iterator[bytes]:
-    """Like `expand`, for a bare deflate stream, which has no file class."""
+    """Like `expand`, for a bare deflate stream, which has no header and no checksum of its own."""
     state = zlib.decompressobj(-zlib.MAX_WBITS)
     try:
         for packed in span.chunks():

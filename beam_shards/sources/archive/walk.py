@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from beam_shards.errors import InputError
 from beam_shards.formats.records import MOST_RECORD_BYTES
+from beam_shards.reader.foreign.compression import codec_of
 from beam_shards.sources.archive import tar, zip
-from beam_shards.sources.archive.span import HEAD_BYTES, OPENERS, Damage, Entry, Span, expand
-from beam_shards.sources.text_stream import codec_of
+from beam_shards.sources.archive.span import HEAD_BYTES, Damage, Entry, Span, expand
 from beam_shards.storage.listing import is_clutter
 
 MOST_DEPTH = 8
@@ -22,8 +22,6 @@ FREE_BYTES = 256 << 20
 ARCHIVE_NAME = re.compile(r"(?<=[^/])\.(?:tar(?:\.(?:gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|tzst|zip)\Z", re.I)
 
 LISTERS = {"tar": tar.entries, "zip": zip.entries}
-
-_MARKS = {b"PK\3\4": "zip", b"PK\5\6": "zip", b"BZh": "bzip2", b"\xfd7zXZ\0": "xz"}
 
 
 class Member(NamedTuple):
@@ -62,7 +60,7 @@ def kind_of(nest: Nest, span: Span) -> str:
     head = span.read(0, HEAD_BYTES)
     if tar.is_header(head) or head == bytes(HEAD_BYTES):  # First, since a member's name may look like a mark.
         return "tar"
-    if kind := codec_of(head) or next((kind for mark, kind in _MARKS.items() if head.startswith(mark)), None):
+    if kind := "zip" if head.startswith((b"PK\3\4", b"PK\5\6")) else codec_of(head):
         return kind
     raise InputError(f"{nest.key} is not a tar or zip file, or its start is damaged; replace or remove it")
 
@@ -105,9 +103,9 @@ class Walk:
     def members(self, nest: Nest, span: Span) -> Iterator[Member]:
         """Yield all files of an archive of any kind."""
         with nest.blamed(), contextlib.ExitStack() as stack:
-            if (kind := kind_of(nest, span)) in OPENERS:
-                span = Span.of_chunks(self._counted(expand(span, OPENERS[kind])))
-                if (kind := kind_of(nest, span)) in OPENERS:
+            if (kind := kind_of(nest, span)) not in LISTERS:
+                span = Span.of_chunks(self._counted(expand(span, kind)))
+                if (kind := kind_of(nest, span)) not in LISTERS:
                     raise InputError(f"{nest.key} is compressed twice; expand it once")
             if kind == "zip" and not span.seekable:  # Its directory is at its end.
                 file = stack.enter_context(tempfile.TemporaryFile())

@@ -9,7 +9,7 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator
 
-from beam_shards.sources.archive.span import OPENERS, Damage, Entry, Span, expand, inflate
+from beam_shards.sources.archive.span import CHUNK_BYTES, Damage, Entry, Span, as_file, expand, inflate
 
 # Mark, [entries], bytes of the directory, its offset, [bytes of the comment].
 _END, _END_64 = struct.Struct("<4s6xHIIH"), struct.Struct("<4s28xQQQ")
@@ -25,16 +25,20 @@ def _expand_lzma(span: Span) -> Iterator[bytes]:
     head = span.read(0, 9).ljust(9, b"\xff")
     bits, window = struct.unpack("<4xBI", head)
     chain = [{"id": lzma.FILTER_LZMA1, "lc": bits % 9, "lp": bits // 9 % 5, "pb": bits // 45, "dict_size": window}]
-    opener = functools.partial(lzma.LZMAFile, format=lzma.FORMAT_RAW, filters=chain)
-    return expand(span.part(9, max((span.size or 0) - 9, 0)), opener)
+    packed = as_file(span.part(9, max((span.size or 0) - 9, 0)))
+    try:
+        with lzma.LZMAFile(packed, format=lzma.FORMAT_RAW, filters=chain) as file:
+            yield from iter(lambda: file.read(CHUNK_BYTES), b"")
+    except (EOFError, lzma.LZMAError) as error:
+        raise Damage(str(error)) from None
 
 
 _METHODS: dict[int, Callable[[Span], Iterator[bytes]]] = {
     0: Span.chunks,
     8: inflate,
-    12: functools.partial(expand, opener=OPENERS["bzip2"]),
+    12: functools.partial(expand, codec="bz2"),
     14: _expand_lzma,
-    93: functools.partial(expand, opener=OPENERS["zstd"]),
+    93: functools.partial(expand, codec="zstd"),
 }
 
 

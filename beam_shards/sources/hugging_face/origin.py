@@ -1,8 +1,10 @@
 """Find a dataset of the `datasets` library and its stamps, and load it when that is needed."""
 
 import contextlib
+import multiprocessing
 import os
 import pickle
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -74,6 +76,14 @@ def explained(where: str) -> Iterator[None]:
         ) from None
 
 
+def _library() -> Any:
+    datasets = import_extra("datasets", "hf")
+    if multiprocessing.parent_process():
+        # The usual lock of its progress bars is a semaphore, which Python reports as leaked when a worker is ended.
+        import_extra("tqdm", "hf").tqdm.set_lock(threading.RLock())
+    return datasets
+
+
 def locate(given: str | Held, split: str | None, arguments: Mapping[str, Any], output: str | None) -> Origin:
     if isinstance(given, Held):
         return Origin(split or "train", {"fingerprint": given.fingerprint}, given.load, False)
@@ -90,7 +100,7 @@ def _saved(path: str, split: str | None, arguments: Mapping[str, Any], output: s
         raise UsageError(f"{path} was written by save_to_disk, so {unknown[0]}= means nothing here; leave it out")
 
     def load() -> Any:
-        return _one_split(import_extra("datasets", "hf").load_from_disk(path, **arguments), split, path)
+        return _one_split(_library().load_from_disk(path, **arguments), split, path)
 
     # The library leaves the results of map() beside the data.
     files = [file for file in find(path, output=output).files if "/cache-" not in f"/{file.name}"]
@@ -98,8 +108,8 @@ def _saved(path: str, split: str | None, arguments: Mapping[str, Any], output: s
 
 
 def _loadable(path: str, split: str | None, arguments: Mapping[str, Any]) -> Origin:
-    datasets, arguments = import_extra("datasets", "hf"), dict(arguments)
-    preparing = {name: arguments.pop(name) for name in ("num_proc", "verification_mode") if name in arguments}
+    datasets, arguments = _library(), dict(arguments)
+    preparing: dict[str, Any] = {n: arguments.pop(n) for n in ("num_proc", "verification_mode") if n in arguments}
     preparing |= {name: arguments[name] for name in ("download_config", "download_mode") if name in arguments}
     # This resolves a branch to its commit, and the builder then reads that commit alone.
     builder = datasets.load_dataset_builder(path, **arguments)
