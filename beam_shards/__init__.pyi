@@ -1,8 +1,8 @@
 from . import testing as testing
 from .builder import Builder as Builder
 from .engine.build import build as build
-from .engine.result import BuildResult as BuildResult
 from .engine.preview import preview as preview
+from .engine.result import BuildResult as BuildResult
 from .errors import BuildError as BuildError
 from .errors import CorruptDataError as CorruptDataError
 from .errors import Error as Error

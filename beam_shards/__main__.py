@@ -1,3 +1,3 @@
-from beam_shards.cli.main import main
+from beam_shards.cli.main import run
 
-main(prog_name="beam-shards")
+run()

@@ -1,11 +1,11 @@
 """Examples on their way from a source to the features, and the account kept of them."""
 
 import copy
+import functools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,15 +82,15 @@ class Batch:
     def __len__(self) -> int:
         return len(self._keys)
 
-    @cached_property
+    @functools.cached_property
     def keys(self) -> Ragged:
         return self._keys if isinstance(self._keys, Ragged) else Ragged.of_texts(self._keys)
 
-    @cached_property
+    @functools.cached_property
     def key_texts(self) -> Sequence[str]:
         return self._keys.to_texts() if isinstance(self._keys, Ragged) else self._keys
 
-    @cached_property
+    @functools.cached_property
     def columns(self) -> Mapping[str, Values]:
         """Each field's values. A field that only some examples have is None in the others."""
         if not isinstance(self._data, list):
@@ -182,3 +182,12 @@ def to_examples(columns: Mapping[str, Sequence[Any]]) -> list[Example]:
 def numbered_keys(prefix: str, start: int, count: int) -> Ragged:
     """Return the keys `<prefix>:<start>`, `<prefix>:<start + 1>` and so on."""
     return Ragged.join(f"{prefix}:".encode(), Ragged.of_decimals(np.arange(start, start + count)))
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Stop glibc from giving each batch's buffers back to the kernel, only to fault them in again.
+
+    It keeps up to twice the largest block that it has seen freed, if that is under 32 MB.
+    """
+    np.empty(31 << 20, np.uint8)

@@ -19,7 +19,7 @@ Flags = NDArray[np.bool_]
 def offsets_of(lengths: Array) -> Ints:
     """Return where each of these lengths starts when they are laid end to end, and then the total."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, out=offsets[1:])
     return offsets
 
 
@@ -27,6 +27,15 @@ def ranges(starts: Ints, stops: Ints) -> Ints:
     """Return every `range(start, stop)`, end to end."""
     offsets = offsets_of(stops - starts)
     return np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
+
+
+_ALL_PRESENT = np.ones(1 << 14, bool)
+_ALL_PRESENT.flags.writeable = False
+
+
+def _all_present(count: int) -> Flags:
+    """A small batch makes dozens of columns, and a view costs a tenth of a new array."""
+    return _ALL_PRESENT[:count] if count <= len(_ALL_PRESENT) else np.ones(count, bool)
 
 
 class Ragged:
@@ -43,7 +52,7 @@ class Ragged:
         self.values = values
         self.starts = starts
         self.stops = stops
-        self.present = np.ones(len(starts), bool) if present is None else present
+        self.present = _all_present(len(starts)) if present is None else present
 
     @classmethod
     def of_offsets(cls, values: Any, offsets: Ints, present: Flags | None = None) -> "Ragged":
@@ -138,7 +147,7 @@ class Ragged:
 
     def dense(self) -> "Ragged":
         """Return the rows that are not missing."""
-        return self if self.present.all() else self[self.present]
+        return self if self.present.base is _ALL_PRESENT or self.present.all() else self[self.present]
 
     def copy_to(self, out: Array, places: Ints) -> None:
         """Copy row i to `out[places[i]:]`."""
@@ -149,7 +158,7 @@ class Ragged:
         """Return the values of all rows end to end, without a copy if they lie so."""
         if not len(self):
             return self.values[:0]
-        if np.array_equal(self.starts[1:], self.stops[:-1]):
+        if self.starts[1:].tobytes() == self.stops[:-1].tobytes():
             return self.values[self.starts[0] : self.stops[-1]]
         if isinstance(self.values, Ragged):
             return self.values[ranges(self.starts, self.stops)]

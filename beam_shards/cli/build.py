@@ -10,6 +10,7 @@ from beam_shards.cli.output import echo_json, echo_lines, json_option
 if TYPE_CHECKING:
     from beam_shards.builder import Builder
 
+OWN_PROCESS = "the command has the process to itself"
 PASSES_BEAM_OPTIONS = {"ignore_unknown_options": True, "allow_extra_args": True}
 
 _OPTIONS = [
@@ -33,9 +34,12 @@ def build_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def run_build(builder: "Builder", out: str, no_wait: bool, as_json: bool, **options: Any) -> None:
     from beam_shards.engine.build import build as build_dataset
+    from beam_shards.engine.local import claim_process
     from beam_shards.report import summary
 
     context = click.get_current_context()
+    if context.obj == OWN_PROCESS:
+        claim_process()
     own = [flag for parameter in context.command.params for flag in parameter.opts]
     if context.args and not context.args[0].startswith("--"):
         raise click.UsageError(f"Got the extra argument {context.args[0]!r}; put a pattern in quotes.")

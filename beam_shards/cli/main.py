@@ -1,5 +1,6 @@
 """The command group, and the exit statuses: 0 done, 1 the data or the build is at fault, 2 the call is."""
 
+import gc
 import sys
 import traceback
 from typing import Any
@@ -48,3 +49,11 @@ for command in (
     export.export,
 ):
     main.add_command(command)
+
+
+def run() -> None:
+    """The entry point. The process lives only seconds, of which collecting its modules at exit would take a tenth."""
+    try:
+        main(prog_name="beam-shards", obj=build.OWN_PROCESS)
+    finally:
+        gc.freeze()

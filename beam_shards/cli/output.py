@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+from beam_shards.report.wording import printable
 
-_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 
 def echo_json(document: Any) -> None:
@@ -22,4 +22,4 @@ def echo_json(document: Any) -> None:
 def echo_lines(lines: Iterable[str]) -> None:
     """Print lines that may hold keys or labels, in which a control character must not reach the terminal."""
     for line in lines:
-        click.echo(line.translate(_CONTROLS))
+        click.echo(printable(line, len(line) * 6))

@@ -12,8 +12,7 @@ from beam_shards.engine.job import Job
 from beam_shards.engine.local import importing_quietly, run_local
 from beam_shards.engine.result import BuildResult
 from beam_shards.errors import BuildError, UsageError, VersionError
-from beam_shards.reader.compare import read_provenance
-from beam_shards.sidecars.manifest import read_manifest
+from beam_shards.sidecars.manifest import read_manifest, read_provenance
 
 _LOCAL_RUNNERS = ("direct", "fnapi", "switchingdirect", "bundlebaseddirect")
 

@@ -107,6 +107,8 @@ def _cut(job: Job, each: SplitSample, growth: float, scratch: str) -> Iterable[l
         return _grouped(pieces)
     ends = offsets_of(np.fromiter(map(piece_weight, pieces), np.int64))
     count = shard_count(job.spec, int(ends[-1] * growth), len(pieces), int(ends[-1]))
+    if each.spec.transforms:  # A file's size then says little of its record's.
+        ends = np.arange(len(ends))
     cuts = ends.searchsorted(np.arange(count) * ends[-1] / count)
     # Move cuts that a huge file brought together apart again, so that no shard is planned empty.
     cuts = np.minimum(np.maximum.accumulate(cuts - np.arange(count)), len(pieces) - count) + np.arange(count)

@@ -15,8 +15,16 @@ from beam_shards.engine.job import Job
 from beam_shards.engine.work import PLAN, Work
 from beam_shards.errors import NotFoundError, StorageError, VersionError
 from beam_shards.formats.registry import FORMATS
-from beam_shards.reader.compare import changed_parts, read_provenance
-from beam_shards.sidecars.manifest import INDEX, MANIFEST, Manifest, all_files, read_manifest, to_json_bytes
+from beam_shards.reader.compare import changed_parts
+from beam_shards.sidecars.manifest import (
+    INDEX,
+    MANIFEST,
+    Manifest,
+    all_files,
+    read_manifest,
+    read_provenance,
+    to_json_bytes,
+)
 
 Move = tuple[str, str, int]
 """A file in the work folder, its path in the version, and its size."""

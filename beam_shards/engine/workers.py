@@ -96,6 +96,7 @@ class LocalWorkers(Workers):
         try:
             self._planning = self._pool.submit(_in_worker, "lay", 0, [])  # While Beam is being imported.
             yield
+            self._pool.shutdown()  # So that what the user's code has printed or opened is flushed.
         finally:
             self._pool.shutdown(kill_workers=True)
             sender.close()

@@ -11,7 +11,7 @@ import numpy as np
 from beam_shards import kernels
 from beam_shards.errors import CorruptDataError, SchemaError
 from beam_shards.features.base import Feature, Wire
-from beam_shards.ragged import Ints, Ragged, offsets_of
+from beam_shards.ragged import Flags, Ints, Ragged, offsets_of
 
 KINDS = {Wire.BYTES: 1, Wire.STRINGS: 1, Wire.FLOATS: 2, Wire.INTS: 3}
 
@@ -76,7 +76,7 @@ class Parsed:
                 break
             room, run_room = count, run_count
         table[code.FIRST_RUN, count] = run_count
-        self.row_count = len(payloads)
+        self.row_count, self._table, self._runs = len(payloads), table, runs
         self.rows, self.steps, self.kinds = (table[column, :count] for column in (code.ROW, code.STEP, code.KIND))
         self.names = Ragged(payloads.values, table[code.NAME_START, :count], table[code.NAME_STOP, :count])
         self.first_runs = table[code.FIRST_RUN, : count + 1]
@@ -84,35 +84,31 @@ class Parsed:
 
     def column(self, features: Ints, wire: Wire) -> Ragged:
         """Return the values of one Feature for each row: -1 for none, and a FeatureList's last step for all."""
-        present = features >= 0
-        last = features[present]
-        steps, kinds = self.steps[last], self.kinds[last]
-        if (kinds != KINDS[wire]).any():
-            if (kinds[kinds != 0] != KINDS[wire]).any():
-                raise SchemaError(f"is not {wire.value} in every record")
-            listed = (kinds != 0) | (steps != kernels.example.CONTEXT)  # TFX writes a null as no list.
-            present[present] = listed
-            last, steps = last[listed], steps[listed]
-        return self.lists(last - np.maximum(steps, 0), last + 1, wire).spread(present)
+        ranges, present = np.empty((2, len(features)), np.int64), np.empty(len(features), bool)
+        if not kernels.example.select(features, self._table, KINDS[wire], ranges, present):
+            raise SchemaError(f"is not {wire.value} in every record")
+        return self.lists(ranges[0], ranges[1], wire, present)
 
-    def lists(self, starts: Ints, stops: Ints, wire: Wire) -> Ragged:
+    def lists(self, starts: Ints, stops: Ints, wire: Wire, present: Flags | None = None) -> Ragged:
         """Return a row of values for each range of Features, which must all be of this wire's kind."""
-        rows = Ragged(self.runs, self.first_runs[starts], self.first_runs[stops])
-        if wire is Wire.BYTES:
-            if (rows.lengths != 1).any():
-                raise SchemaError(f"is not {wire.value} in every record")
-            rows = self.runs[rows.starts]
-        elif wire is not Wire.STRINGS:
-            numbers = _integers(rows.flat()) if wire is Wire.INTS else rows.flat().view(np.float32)
-            rows = Ragged.of_offsets(numbers.values, offsets_of(numbers.lengths)[offsets_of(rows.lengths)])
-        return rows
+        rows = Ragged(self.runs, self.first_runs[starts], self.first_runs[stops], present)
+        if wire is Wire.STRINGS:
+            return rows
+        spans, is_list = np.empty((2, len(rows)), np.int64), wire is not Wire.BYTES
+        if kernels.example.single_runs(rows.starts, rows.stops, rows.present, self._runs, is_list, spans):
+            data = Ragged(self.runs.values, spans[0], spans[1], rows.present)
+        elif is_list:  # Runs of numbers, laid end to end, are one run.
+            data = Ragged.of_offsets(rows.flat().flat(), offsets_of(rows.sizes), rows.present)
+        else:
+            raise SchemaError(f"is not {wire.value} in every record")
+        return _integers(data) if wire is Wire.INTS else data.view(np.float32) if is_list else data
 
 
 def _integers(runs: Ragged) -> Ragged:
     out, offsets = np.empty(runs.lengths.sum(), np.int64), np.empty(len(runs) + 1, np.int64)
     if not kernels.example.unpack_varints(*runs.spans, out, offsets):
         raise CorruptDataError("a record's list of integers is cut short")
-    return Ragged.of_offsets(out, offsets)
+    return Ragged.of_offsets(out, offsets, runs.present)
 
 
 def decode(schema: Mapping[str, Feature], payloads: Ragged) -> dict[str, Ragged]:

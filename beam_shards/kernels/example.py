@@ -15,6 +15,7 @@ from beam_shards.kernels.machine import (
     Flags,
     Ints,
     OutBytes,
+    OutFlags,
     OutInts,
     OutTable,
     helper,
@@ -239,6 +240,30 @@ def parse(data: Bytes, starts: Ints, stops: Ints, features: OutTable, runs: OutT
                     if at >= value_stop:
                         break
     return count, run_count
+
+
+@kernel
+def select(chosen: Ints, features: OutTable, kind: int, out: OutTable, present: OutFlags) -> bool:
+    """Note the range of Features that ends at each chosen one, if any. Say whether all are of this kind."""
+    for row in range(len(chosen)):
+        last = chosen[row]
+        # TFX writes a null as a Feature with no list.
+        present[row] = last >= 0 and (features[KIND, last] != 0 or features[STEP, last] != CONTEXT)
+        out[0, row], out[1, row] = (last - max(features[STEP, last], 0), last + 1) if present[row] else (0, 0)
+        if present[row] and features[KIND, last] != 0 and features[KIND, last] != kind:
+            return False
+    return True
+
+
+@kernel
+def single_runs(starts: Ints, stops: Ints, present: Flags, runs: OutTable, may_lack: bool, out: OutTable) -> bool:
+    """Note the bytes of each row's one run, and say whether every row has just one."""
+    for row in range(len(starts)):
+        count = stops[row] - starts[row]
+        if count > 1 or (count == 0 and present[row] and not may_lack):
+            return False
+        out[0, row], out[1, row] = (runs[0, starts[row]], runs[1, starts[row]]) if count else (0, 0)
+    return True
 
 
 @kernel

@@ -1,8 +1,9 @@
-"""What kernels are written with: the decorators, raw loads and stores, and two native checksums.
+"""What kernels are written with: the decorators, raw loads and stores, and a few functions of C.
 
 Nothing here checks bounds. A kernel that parses must check every length against its span.
 """
 
+import copy
 import ctypes
 import functools
 import inspect
@@ -14,6 +15,7 @@ import numpy as np
 from google_crc32c import _crc32c
 from llvmlite import binding, ir
 from numba import types
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 from xxhash import _xxhash  # type: ignore[attr-defined]
@@ -29,7 +31,6 @@ def _array(kind: Any, readonly: bool, rank: int = 1) -> Any:
 Bytes = Annotated[NDArray[np.uint8], _array(types.uint8, True)]
 Ints = Annotated[NDArray[np.int64], _array(types.int64, True)]
 Flags = Annotated[NDArray[np.bool_], _array(types.boolean, True)]
-Crcs = Annotated[NDArray[np.uint32], _array(types.uint32, True)]
 OutBytes = Annotated[NDArray[np.uint8], _array(types.uint8, False)]
 OutInts = Annotated[NDArray[np.int64], _array(types.int64, False)]
 OutFlags = Annotated[NDArray[np.bool_], _array(types.boolean, False)]
@@ -37,6 +38,17 @@ OutCrcs = Annotated[NDArray[np.uint32], _array(types.uint32, False)]
 OutTable = Annotated[NDArray[np.int64], _array(types.int64, False, 2)]
 
 _SCALARS = {int: types.int64, bool: types.boolean}
+# Kernels allocate nothing, and so need no runtime.
+_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache on disk, less the third of a second in which it readies a compiler that a hit never needs."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        idle = copy.copy(context)
+        idle.refresh = lambda: None
+        return super().load_overload(signature, idle)
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
@@ -46,20 +58,22 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     def compiled() -> Callable[..., R]:
         annotations = [p.annotation for p in inspect.signature(function).parameters.values()]
         signature = tuple(_SCALARS.get(kind) or get_args(kind)[1] for kind in annotations)
-        options = {"cache": True, "nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-        return cast("Callable[..., R]", numba.njit(signature, _nrt=False, **options)(function))
+        dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+        dispatcher._cache = _QuickCache(function)
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return cast("Callable[..., R]", dispatcher)
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        return compiled()(*args, **kwargs)
+        return compiled()(*args)
 
     return call
 
 
 def helper(function: Callable[P, R]) -> Callable[P, R]:
     """Mark a function that only kernels call."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    return cast("Callable[P, R]", numba.njit(forceinline=True, _nrt=False, **options)(function))
+    return cast("Callable[P, R]", numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def _operation(*arguments: str) -> Callable[[Callable[..., Any]], Callable[..., int]]:
@@ -97,8 +111,8 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 def _native(library: Any, *names: str) -> Callable[..., Any]:
-    """Link the first of `names` that a package's C library has, so a loop calls it without Python."""
-    handle = ctypes.CDLL(library.__file__)
+    """Link the first of `names` that a package's C library has, or else libc, so a loop calls it without Python."""
+    handle = ctypes.CDLL(library and library.__file__)
     function = next(getattr(handle, name) for name in names if hasattr(handle, name))
     symbol = f"beam_shards_{names[-1]}"
     binding.add_symbol(symbol, ctypes.cast(function, ctypes.c_void_p).value)
@@ -110,6 +124,7 @@ def _native(library: Any, *names: str) -> Callable[..., Any]:
     return call
 
 
+_call_open, _call_pread, _call_close = (_native(None, name) for name in ("open", "pread", "close"))
 _call_crc32c = _native(_crc32c, "crc32c_extend")
 # Only builds for x86 have the entry that picks the processor's widest vectors.
 _call_xxh3 = _native(_xxhash, "XXH3_64bits_withSeed_dispatch", "XXH3_64bits_withSeed")
@@ -125,6 +140,23 @@ def crc32c(builder: Any, crc: Any, data: Any, size: Any) -> Any:
 def xxh3(builder: Any, data: Any, size: Any, seed: Any) -> Any:
     """xxh3(data, at, size, seed): the 64-bit XXH3 hash."""
     return _call_xxh3(builder, _I64, data, size, seed)
+
+
+@_operation("place", "int")
+def open_file(builder: Any, path: Any, flags: Any) -> Any:
+    """open_file(paths, at, flags): a descriptor, or -1."""
+    return builder.sext(_call_open(builder, _I32, path, builder.trunc(flags, _I32)), _I64)
+
+
+@_operation("int", "place", "int", "int")
+def read_file(builder: Any, descriptor: Any, out: Any, size: Any, start: Any) -> Any:
+    """read_file(descriptor, out, at, size, start): how many bytes were read, or -1."""
+    return _call_pread(builder, _I64, builder.trunc(descriptor, _I32), out, size, start)
+
+
+@_operation("int")
+def close_file(builder: Any, descriptor: Any) -> Any:
+    return _call_close(builder, _I32, builder.trunc(descriptor, _I32))
 
 
 @_operation("place", "place", "int")

@@ -2,7 +2,6 @@
 
 from beam_shards.kernels.machine import (
     Bytes,
-    Crcs,
     Ints,
     OutBytes,
     OutCrcs,
@@ -41,10 +40,14 @@ def running_crcs(data: Bytes, starts: Ints, stops: Ints, crc: int, out: OutCrcs)
 
 
 @kernel
-def check_crcs(data: Bytes, starts: Ints, stops: Ints, before: Crcs, after: Crcs, sound: OutFlags) -> None:
-    """Note for each span whether it extends the CRC `before` it to the one `after` it."""
+def check_crcs(data: Bytes, starts: Ints, stops: Ints, before: Ints, after: Ints, sound: OutFlags) -> bool:
+    """Note for each span whether it has bytes, and extends the CRC `before` it to the one `after` it. Say if all do."""
+    all_sound = True
     for row in range(len(starts)):
-        sound[row] = crc32c(before[row], data, starts[row], stops[row] - starts[row]) == after[row]
+        size = stops[row] - starts[row]
+        sound[row] = size > 0 and crc32c(before[row], data, starts[row], size) == after[row]
+        all_sound &= sound[row]
+    return all_sound
 
 
 @kernel

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
@@ -10,12 +9,11 @@ from typing import Any, TypedDict
 import numpy as np
 
 from beam_shards import storage
-from beam_shards.errors import NotFoundError
 from beam_shards.ragged import Array, Ragged
 from beam_shards.reader.ahead import map_ahead
 from beam_shards.reader.load import open_split, open_version
 from beam_shards.reader.split import SplitReader
-from beam_shards.sidecars.manifest import BUILD, Version, read_schema
+from beam_shards.sidecars.manifest import read_provenance, read_schema
 
 RECORDS_A_PASS = 4_000_000
 """How many records are held at once. More than that take further passes, each over a share of the hashes."""
@@ -129,7 +127,7 @@ def diff(a: storage.PathLike, b: storage.PathLike, most_keys: int = 1000) -> Dif
         old, new = (open_split(*side, name) if name in side[1].manifest["splits"] else None for side in sides)
         splits[name] = _diff_split(old, new, most_keys)
     schemas = [{f.pop("name"): f for f in read_schema(*side)["features"]} for side in sides]
-    parts = [read_provenance(*side).get("parts", {}) for side in sides]
+    parts = [read_provenance(store, version.path).get("parts", {}) for store, version in sides]
     paths = (storage.redact(version.path) for _, version in sides)
     same = len({version.manifest["digest"] for _, version in sides}) == 1
     return Diff(*paths, same, splits, list(_schema_changes(*schemas)), changed_parts(*parts))  # type: ignore[call-arg, arg-type]
@@ -169,15 +167,6 @@ def _schema_changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
                 yield f"field {name!r} went from {len(before):,} to {len(after):,} classes; {kept}"
             elif before != after:
                 yield f"field {name!r}: {setting} went from {before!r:.60} to {after!r:.60}"
-
-
-def read_provenance(store: storage.Store, version: Version | str) -> dict[str, Any]:
-    """Return the record of how a version was built; nothing if its `build` folder was not copied with it."""
-    try:
-        record: dict[str, Any] = json.loads(store.read(storage.join(getattr(version, "path", version), BUILD)))  # type: ignore[arg-type]
-    except (NotFoundError, ValueError):
-        return {}
-    return record
 
 
 def changed_parts(old: Mapping[str, Sequence[str]], new: Mapping[str, Sequence[str]]) -> list[str]:

@@ -17,9 +17,10 @@ from beam_shards.reader import order
 from beam_shards.reader.ahead import map_ahead
 from beam_shards.reader.blocks import BLOCK_BYTES, read_by_blocks
 from beam_shards.reader.decoding import Begun, Decoder, UndecodableError
+from beam_shards.reader.fetch import Raw, Skipped
 from beam_shards.reader.readable import Batches, BatchOptions, Readable
 from beam_shards.reader.schedule import Division, Schedule
-from beam_shards.reader.split import Raw, Skipped, SplitReader
+from beam_shards.reader.split import SplitReader
 from beam_shards.sidecars.manifest import Manifest
 
 _DECODED_ROWS = 16  # Decoded images are many times their records' size.

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from beam_shards.batch import Example
+from beam_shards.batch import Example, keep_freed_memory
 from beam_shards.errors import UsageError, choices
 from beam_shards.features.schema import Schema
 from beam_shards.reader.decoding import Collation, Decoder
-from beam_shards.reader.split import OnDamage, Skipped
+from beam_shards.reader.fetch import OnDamage, Skipped
 from beam_shards.transforms.base import Step, Transform
 from beam_shards.transforms.functions import Filter, Map
 
@@ -113,6 +113,7 @@ class Readable(ABC):
     def __init__(self, decoder: Decoder, on_error: str) -> None:
         if on_error not in ("raise", "warn"):
             raise UsageError(f"on_error is 'raise' or 'warn', not {on_error!r}")
+        keep_freed_memory()
         self.decoder = decoder
         self.on_error = on_error
         self.epoch = 0

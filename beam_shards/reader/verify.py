@@ -13,9 +13,10 @@ from beam_shards.errors import CorruptDataError, NotFoundError
 from beam_shards.formats.records import digest_of, digest_terms
 from beam_shards.reader.ahead import map_ahead, usable_cores
 from beam_shards.reader.compare import Leak, find_leaks
+from beam_shards.reader.fetch import Skipped
 from beam_shards.reader.load import open_split, open_version
 from beam_shards.reader.shard import measure
-from beam_shards.reader.split import Skipped, SplitReader
+from beam_shards.reader.split import SplitReader
 from beam_shards.sidecars.manifest import File, Version, all_files
 
 

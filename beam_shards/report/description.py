@@ -5,13 +5,12 @@ reader at its top, or `info` would no longer answer at once.
 """
 
 import contextlib
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
 from beam_shards import storage
-from beam_shards.errors import Error, NotFoundError
-from beam_shards.sidecars.manifest import BUILD, Split, Version, find_version, list_versions, read_schema
+from beam_shards.errors import Error
+from beam_shards.sidecars.manifest import Split, Version, find_version, list_versions, read_provenance, read_schema
 from beam_shards.storage.urls import is_web
 
 
@@ -111,8 +110,7 @@ def _siblings(store: storage.Store, version: Version) -> list[Version]:
 
 
 def _origin(store: storage.Store, version: Version) -> Origin:
-    manifest, build = version.manifest, {}
-    with contextlib.suppress(NotFoundError, ValueError):
-        build = json.loads(store.read(storage.join(version.path, BUILD)))
+    manifest = version.manifest
+    build = read_provenance(store, version.path)
     examples = sum(split["counts"]["written"] for split in manifest["splits"].values())
     return Origin(manifest["version"], manifest["digest"], manifest["trial"], examples, build)

@@ -123,6 +123,15 @@ def read_schema(store: storage.Store, version: Version) -> dict[str, Any]:
     return document
 
 
+def read_provenance(store: storage.Store, folder: str) -> dict[str, Any]:
+    """Return the record of how a version was built; nothing if its `build` folder was not copied with it."""
+    try:
+        record: dict[str, Any] = json.loads(store.read(storage.join(folder, BUILD)))
+    except (NotFoundError, ValueError):
+        return {}
+    return record
+
+
 def damaged(path: str, problem: str) -> CorruptDataError:
     return CorruptDataError(f"{storage.redact(path)} {problem}; copy or build the dataset again")
 

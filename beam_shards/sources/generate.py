@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -63,7 +64,8 @@ class Generate(Source):
             yield batch
 
     def _place(self, origins: list[int], row: int) -> str:
-        return f"input {self.inputs[origins[row]]!r:.80}"
+        given = self.inputs[origins[row]]
+        return f"input {given}" if isinstance(given, str | int | os.PathLike) else f"input number {origins[row]}"
 
     def _examples(self, number: int, rejects: list[Reject], origins: list[int]) -> Iterator[tuple[str, Example]]:
         name = f"Generate({getattr(self.fn, '__name__', type(self.fn).__name__)})"

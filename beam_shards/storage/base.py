@@ -86,7 +86,7 @@ class Store(ABC):
         return [self.read(path) for path in paths]
 
     def ranges(self, path: str) -> RangeReader:
-        """Return a reader for many ranges of one file, which holds at most one descriptor until dropped."""
+        """Return a reader for many ranges of one file. It keeps no file open."""
         return lambda size, start: self.read(path, start, start + size)
 
     def lock(self, folder: str) -> contextlib.AbstractContextManager[bool | None]:

@@ -3,12 +3,10 @@
 import contextlib
 import errno
 import fcntl
-import functools
 import os
 import shutil
 import stat
-import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
 from beam_shards.errors import NotFoundError, StorageError
@@ -36,10 +34,22 @@ def _entry(path: str, status: os.stat_result) -> Entry:
     return Entry(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}")
 
 
+class _Ranges:
+    """Shows its path to `spans.Files`, which reads local files without Python."""
+
+    def __init__(self, read: Callable[[str, int, int], bytes], path: str) -> None:
+        self._read, self._path, self.local_path = read, path, os.fsencode(path) + b"\0"
+
+    def __call__(self, size: int, start: int) -> bytes:
+        return self._read(self._path, start, start + size)
+
+
 class LocalStore(Store):
     def stat(self, path: str) -> Entry:
-        with _trying("read", path):
+        try:
             status = os.stat(path)
+        except OSError as error:
+            raise _fault("read", path, error) from None
         if stat.S_ISDIR(status.st_mode):
             raise NotFoundError(f"{path} is a folder, not a file")
         return _entry(path, status)
@@ -83,11 +93,7 @@ class LocalStore(Store):
             return open(path, "rb")
 
     def ranges(self, path: str) -> RangeReader:
-        with _trying("read", path):
-            descriptor = os.open(path, os.O_RDONLY)
-        reader = functools.partial(os.pread, descriptor)
-        weakref.finalize(reader, os.close, descriptor)
-        return reader
+        return _Ranges(self.read, path)
 
     @contextlib.contextmanager
     def _draft(self, path: str) -> Iterator[str]:

@@ -71,7 +71,7 @@ def _is_built_or_sound(job: Job, look_at_version: bool, scratch: str) -> bool:
     from beam_shards.engine import versions
     from beam_shards.engine.plan import Survey
     from beam_shards.engine.sample import sample
-    from beam_shards.reader.compare import read_provenance
+    from beam_shards.sidecars.manifest import read_provenance
 
     survey = Survey.of(job)
     if look_at_version and versions.may_exist(job):

@@ -7,11 +7,12 @@ from beam_shards import storage
 from beam_shards.features.schema import Schema
 from beam_shards.ragged import Ragged
 from beam_shards.reader.cache import Cache
+from beam_shards.reader.fetch import Raw, Skipped
 from beam_shards.reader.foreign.files import ShardSet
 from beam_shards.reader.foreign.inventory import ForeignShard, take_inventory
 from beam_shards.reader.foreign.reading import Reading
 from beam_shards.reader.foreign.survey import Survey
-from beam_shards.reader.split import Raw, Skipped, SplitReader
+from beam_shards.reader.split import SplitReader
 
 
 class ForeignReader(SplitReader):
