@@ -82,13 +82,21 @@ def test_a_dataset_in_use_survives_another_process(mixed, method):
         assert bits(pool.apply(operator.getitem, (ds, 11))) == bits(expected)
 
 
-def test_few_files_are_open_however_many_shards(tmp_path):
+def test_no_file_stays_open_however_many_shards(tmp_path):
     path = build(tmp_path, [{"n": n} for n in range(400)], num_shards=200, shuffle=False).path
     before = len(os.listdir("/dev/fd"))
     ds = bs.load(path)
     assert len(os.listdir("/dev/fd")) <= before
     assert sum(len(batch["n"]) for batch in ds.batches(50, shuffle=True)) == 400
-    assert len(os.listdir("/dev/fd")) <= before + 128
+    assert len(os.listdir("/dev/fd")) <= before
+
+
+def test_a_version_that_is_overwritten_while_it_is_read_is_an_error(tmp_path):
+    ds = bs.load(build(tmp_path, [{"n": 1}]).path)
+    assert ds[0]["n"] == 1
+    build(tmp_path, [{"n": 2}], overwrite=True)
+    with pytest.raises(bs.CorruptDataError, match="index"):
+        ds[0]
 
 
 def test_reading_loads_no_framework(mixed):
