@@ -49,7 +49,7 @@ class SplitReader:
         self.manifest_path: str | None = None
         self._circumstances: object = None
         self._opened: dict[int, OpenShard] = {}
-        self._opening: dict[int, threading.Lock] = {}
+        self._opening: dict[tuple[int, int], threading.Lock] = {}
 
     @classmethod
     def of(
@@ -81,6 +81,13 @@ class SplitReader:
 
     def open(self, number: int, again: bool = False) -> OpenShard:
         """Return a shard's readers. Its index is read through and checked only the first time."""
+        if not self.remote:
+            return self._open(number, again)
+        # The threads that fetch a shard's blocks would each fetch its index. A fork may inherit a held lock.
+        with self._opening.setdefault((os.getpid(), number), threading.Lock()):
+            return self._open(number, again)
+
+    def _open(self, number: int, again: bool) -> OpenShard:
         opened = self._opened
         known = opened.pop(number, None) if self.remote or again else opened.get(number)
         opened[number] = known = self.shards[number].open(self.store, self.cache) if again or not known else known
