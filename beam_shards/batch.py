@@ -12,7 +12,7 @@ import numpy as np
 import PIL.Image
 
 from beam_shards.errors import NotFoundError, SchemaError, StorageError, UsageError, users_traceback
-from beam_shards.features.base import Values, select, to_list
+from beam_shards.features.base import Values, as_array, select, to_list
 from beam_shards.features.structured import MOST_DEPTH
 from beam_shards.ragged import Ragged
 
@@ -123,7 +123,7 @@ class Batch:
 def gather(examples: Iterable[tuple[str, Example]], most_rows: int = _GATHERED_ROWS) -> Iterator[Batch]:
     """Put keyed examples into batches of bounded size. A smaller `most_rows` holds for the first few only.
 
-    Dicts, lists and arrays are copied, since user code often fills the same one again for the next.
+    Dicts, lists, arrays and tensors are copied, since user code often fills the same one again for the next.
     """
     keys: list[str] = []
     rows: list[Example] = []
@@ -140,7 +140,7 @@ def gather(examples: Iterable[tuple[str, Example]], most_rows: int = _GATHERED_R
                 row[name] = value.copy()
                 size += 8 * len(value)
             else:
-                row[name], weight = _snapshot(value, 0)
+                row[name], weight = snapshot(value)
                 size += weight
         keys.append(key)
         rows.append(row)
@@ -151,23 +151,38 @@ def gather(examples: Iterable[tuple[str, Example]], most_rows: int = _GATHERED_R
         yield Batch(keys, rows)
 
 
-def _snapshot(value: Any, depth: int) -> tuple[Any, int]:
+def snapshot(value: Any) -> tuple[Any, int]:
     """Return a value that later changes to this one do not reach, and about how many bytes it stands for."""
+    try:
+        return _snapshot(value, 0)
+    except (RecursionError, OSError):  # Endless nesting, or a damaged image. Its feature will say so.
+        return value, 0
+
+
+def _snapshot(value: Any, depth: int) -> tuple[Any, int]:
     if isinstance(value, str | bytes):
         return value, len(value)
-    if isinstance(value, np.ndarray | bytearray):
-        return value.copy(), getattr(value, "nbytes", len(value))
+    if isinstance(value, np.ndarray | bytearray) or (hasattr(value, "detach") and hasattr(value, "__array__")):
+        copied = value.copy() if isinstance(value, np.ndarray | bytearray) else as_array(value).copy()
+        return copied, getattr(copied, "nbytes", None) or copied.__sizeof__()
     if isinstance(value, os.PathLike):  # It is read only later.
         return value, BATCH_BYTES // 16
     if isinstance(value, PIL.Image.Image):
         return value.copy(), 4 * value.width * value.height
-    if type(value) not in (list, tuple, dict) or depth > MOST_DEPTH:
+    if not isinstance(value, list | dict) and type(value) is not tuple:
         return value, getattr(value, "nbytes", 8)
-    items = value.values() if type(value) is dict else value
+    if depth > MOST_DEPTH:
+        raise RecursionError
+    items = value.values() if isinstance(value, dict) else value
     if set(map(type, items)) <= {int, float}:
         return copy.copy(value), 8 * len(value)
     copies, sizes = zip(*(_snapshot(item, depth + 1) for item in items), strict=True)
-    return type(value)(zip(value, copies, strict=True) if type(value) is dict else copies), sum(sizes)
+    if isinstance(value, dict):
+        mapping = copy.copy(value)  # Of the same class, whose `update` may not mean a dict's.
+        for name, item in zip(value, copies, strict=True):
+            mapping[name] = item
+        return mapping, sum(sizes)
+    return copies if isinstance(value, tuple) else list(copies), sum(sizes)
 
 
 def to_examples(columns: Mapping[str, Sequence[Any]]) -> list[Example]:

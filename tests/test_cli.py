@@ -151,3 +151,12 @@ def test_a_mistake_in_reading_says_what_to_do(tmp_path):
         with pytest.raises(bs.Error) as error:
             mistake(tmp_path / "x")
         assert words in str(error.value)
+
+
+def test_a_dataclass_builder_takes_settings_and_has_no_made_up_description(tmp_path):
+    body = "    n: int = 1\n    names = ['a']\n    sources = bs.Generate(lambda n: [{'n': n}], [1])\n"
+    text = f"import dataclasses\nimport beam_shards as bs\n@dataclasses.dataclass\nclass Plain(bs.Builder):\n{body}"
+    file = write_files(tmp_path, {"plain.py": text}) / "plain.py"
+    result = run("build", file, "--out", tmp_path, "--set", "n=2", "--version", "2", "--workers", 1)
+    assert result.exit_code == 0, result.output
+    assert bs.load(tmp_path / "plain/2").schema.description == ""

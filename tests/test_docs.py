@@ -37,7 +37,9 @@ def script_of(page):
 @pytest.mark.parametrize("page", PAGES)
 def test_the_code_in_a_page_runs(tmp_path, page):
     counts = {"roses": 13, "tulips": 12}
-    photos = {f"{kind}/{n}.jpg": picture([n, count], (90 + n, 70)) for kind, count in counts.items() for n in range(count)}
+    photos = {
+        f"{kind}/{n}.jpg": picture([n, count], (90 + n, 70)) for kind, count in counts.items() for n in range(count)
+    }
     write_files(tmp_path / "photos", photos)
     write_files(tmp_path, {"captions.csv": "file,caption\n" + "".join(f"{name},A flower\n" for name in photos)})
     with socket.create_server(("127.0.0.1", 0)) as free:

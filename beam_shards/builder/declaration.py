@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+from collections.abc import Iterable
 from typing import Any
 
 from beam_shards.errors import UsageError, choices
@@ -42,16 +43,20 @@ class Builder:
     depends: Any = ()
 
     def __init__(self, **values: Any) -> None:
-        kind, known = type(self), [*parameter_types(type(self)), *SETTINGS]
-        for name in values:
-            if name not in known:
-                if hasattr(kind, name):
-                    raise UsageError(f"{kind.__name__}.{name} is not a parameter; annotate it, as in `{name}: int = 1`")
-                raise UsageError(f"{kind.__name__} has no parameter {name!r}; {choices(name, known)}")
+        check_names(type(self), values)
         vars(self).update(values)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+def check_names(kind: type[Builder], names: Iterable[str]) -> None:
+    known = [*parameter_types(kind), *SETTINGS]
+    for name in names:
+        if name not in known:
+            if hasattr(kind, name):
+                raise UsageError(f"{kind.__name__}.{name} is not a parameter; annotate it, as in `{name}: int = 1`")
+            raise UsageError(f"{kind.__name__} has no parameter {name!r}; {choices(name, known)}")
 
 
 def _own_classes(kind: type) -> list[type]:
@@ -82,7 +87,10 @@ def read_settings(builder: Builder) -> dict[str, Any]:
     declared = {name: value for base in _own_classes(kind) for name, value in vars(base).items()}
     unset = [name for name in SETTINGS if name not in declared]
     for name in declared.keys() - {*SETTINGS, *parameter_types(kind)}:
-        if not name.startswith("_") and (meant := difflib.get_close_matches(name.lower(), unset, 1, 0.8)):
+        words = isinstance(declared[name], list | tuple) and set(map(type, declared[name])) in ({str}, {int})
+        # A list such as `names` or `links` is the user's own, unless it is nearly a setting that takes one.
+        near = [setting for setting in unset if not words or setting in ("depends", "shuffle")]
+        if not name.startswith("_") and (meant := difflib.get_close_matches(name.lower(), near, 1, 0.8)):
             raise UsageError(
                 f"{kind.__name__}.{name} is not a setting; did you mean {meant[0]!r}? If not, name it _{name}"
             )

@@ -1,5 +1,6 @@
 """A builder's settings, read once, checked, and put in one form."""
 
+import dataclasses
 import inspect
 import math
 import os
@@ -66,6 +67,8 @@ class Spec:
         kind, parameters, given = type(builder), read_parameters(builder), read_settings(builder)
         snake = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", kind.__name__).lower()
         description = inspect.cleandoc(vars(kind).get("__doc__") or "")
+        if dataclasses.is_dataclass(kind) and description.startswith(f"{kind.__name__}("):
+            description = ""  # A dataclass without a docstring gets its signature for one, with paths and addresses.
         features = None if given["features"] is None else Schema(given["features"], description)
         splits = _splits(given["sources"], given["transforms"], given["shuffle"])
         if features is not None and not features:

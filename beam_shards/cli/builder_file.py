@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from beam_shards.builder.declaration import Builder, parameter_types
+from beam_shards.builder.declaration import SETTINGS, Builder, check_names, parameter_types
 from beam_shards.errors import UsageError, choices
 
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None, "null": None}
@@ -24,7 +24,12 @@ def load_builder(target: str, assignments: Sequence[str] = (), **settings: Any) 
     file, _, name = target.rpartition(":") if re.search(r":\w+$", target) else (target, "", "")
     kind = _find_class(_import_file(file), file, name)
     values = dict(_parse(kind, assignment) for assignment in assignments)
-    return kind(**values | {name: value for name, value in settings.items() if value is not None})
+    values |= {name: value for name, value in settings.items() if value is not None}
+    check_names(kind, values)
+    # A dataclass's constructor takes no settings.
+    builder = kind(**{name: value for name, value in values.items() if name not in SETTINGS})
+    vars(builder).update({name: value for name, value in values.items() if name in SETTINGS})
+    return builder
 
 
 def _import_file(file: str) -> ModuleType:

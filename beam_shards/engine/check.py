@@ -45,7 +45,7 @@ def checked(spec: Spec, schema: Schema, batch: Batch, tally: Tally) -> Records:
     """Return the examples of a batch that fit the schema and every sink, and reject the others."""
     faults: dict[int, str] = {}
     columns = {}
-    for name, feature in schema.items():
+    for name, feature in (schema if spec.features else schema.unrounded).items():
         columns[name], unfit = feature.encode(batch.columns.get(name, [None] * len(batch)))
         others = "" if name in batch.columns else f" (the example has {some(map(repr, batch.columns), 10)})"
         faults = {row: f"{name!r} {reason}{others}" for row, reason in unfit.items()} | faults

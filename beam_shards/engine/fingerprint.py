@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import platform
 import zlib
 from collections.abc import Iterator, Mapping
@@ -42,6 +43,7 @@ class Code:
     own_module: str
     modules: dict[str, str]
     libraries: list[str]
+    variables: dict[str, dict[str, Any]]
 
     @classmethod
     def of(cls, spec: Spec, own_module: str) -> "Code":
@@ -65,12 +67,15 @@ class Code:
         for name, value in settings.items():
             parts[f"setting {name}"] = [digest(reader.describe(value)), *[repr(value)] * isinstance(value, int | None)]
         parts |= {f"code file {name}": [code] for name, code in reader.files.items()}
+        for kind in reader.opaque:
+            parts[f"a {kind} that the code uses (it cannot be compared; make it in setup())"] = [os.urandom(8).hex()]
         recipes = {}
         for name, split in spec.splits.items():
             own = CodeReader(own_module)
             recipe = own.describe((split, settings["features"], spec.sinks, spec.seed))
-            recipes[name] = digest(recipe, *own.files.values())
-        return cls(parts, recipes, own_module, reader.modules, sorted(reader.libraries))
+            version = spec.version * ("version" in own.names_read)
+            recipes[name] = digest(recipe, *own.files.values(), version, os.urandom(8) * bool(own.opaque))
+        return cls(parts, recipes, own_module, reader.modules, sorted(reader.libraries), reader.variables)
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,9 @@ class Parcel:
                 _ShippedModules.install(self.modules)
                 try:
                     job = cloudpickle.loads(self.job)
+                    for name, variables in job.code.variables.items():  # The user may have set them since the import.
+                        space = vars(importlib.import_module(name))
+                        space.update({n: v for n, v in variables.items() if n not in space or space[n] != v})
                 except Exception as error:
                     raise BuildError(
                         f"a worker cannot load the builder ({type(error).__name__}: {error}); "

@@ -11,6 +11,7 @@ import numpy as np
 from beam_shards.batch import Batch, Tally
 from beam_shards.engine.check import checked, counted, rejects_error, stop_if_hopeless, transformed
 from beam_shards.engine.job import Job
+from beam_shards.engine.undo import undoing
 from beam_shards.errors import BuildError, SchemaError, choices
 from beam_shards.features import infer
 from beam_shards.features.base import Feature, to_list
@@ -19,8 +20,9 @@ from beam_shards.features.schema import Schema
 from beam_shards.formats.records import Records
 from beam_shards.ragged import Ragged
 from beam_shards.sources.base import Catalog, Piece
-from beam_shards.sources.combine import common_hints
+from beam_shards.sources.combine import common_hints, leaves
 from beam_shards.sources.from_beam import FromBeam
+from beam_shards.transforms.functions import Calls
 
 _MEASURED = 16
 _INFERRED_FROM = 128
@@ -155,6 +157,12 @@ def empty_split(name: str, read: int) -> BuildError:
 def sample(job: Job, catalogs: Mapping[str, Catalog], scratch: str) -> tuple[Schema, dict[str, SplitSample]]:
     """Return the schema, in which labels may still be open, and the checked samples."""
     samples = {name: SplitSample(job, name, catalog, f"{scratch}/{name}") for name, catalog in catalogs.items()}
+    callers = [part for split in job.spec.splits.values() for part in (*leaves(split.source), *split.transforms)]
+    with undoing([caller.prepared() for caller in callers if isinstance(caller, Calls)], job.code.own_module):
+        return _settle(job, samples), samples
+
+
+def _settle(job: Job, samples: Mapping[str, SplitSample]) -> Schema:
     for each in samples.values():
         each.take()
         if not each.made:
@@ -174,7 +182,7 @@ def sample(job: Job, catalogs: Mapping[str, Catalog], scratch: str) -> tuple[Sch
     schema = schema.replace(settled)
     for sink in job.spec.sinks:
         sink.check(schema)
-    return schema, samples
+    return schema
 
 
 def _column(batches: Iterable[Batch], name: str) -> list[Any]:
@@ -205,6 +213,8 @@ def _infer(samples: Sequence[SplitSample]) -> dict[str, Feature]:
 
 
 def _holds(hint: Feature, values: list[Any], given: list[Any]) -> bool:
+    if isinstance(hint, ClassLabel) and any(isinstance(value, float | np.floating) for value in values):
+        return False
     if hint.is_media or isinstance(hint, ClassLabel):  # A damaged file is a reject, not another type.
         untouched = all(any(value is other for other in given) for value in values[:1])
         return untouched or len(hint.encode(values)[1]) < len(values)

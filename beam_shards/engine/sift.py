@@ -78,7 +78,12 @@ def break_ties(job: Job, work: Work, split: str, run: Run) -> Run:
 
 def duplicate_key(split: str, key: str, places: Sequence[str]) -> InputError:
     where = f": {' and '.join(places)}" if places else ""
-    return InputError(storage.redact(f"{split}: two examples have the key {key!r}{where}; give each a key of its own"))
+    return InputError(
+        storage.redact(
+            f"{split}: two examples have the key {key!r}{where}; give each a key of its own, or name the "
+            "sources of a list, as in {'train': {'a': first, 'b': second}}, to have their keys begin with a/ and b/"
+        )
+    )
 
 
 def _places(job: Job, work: Work, split: str, key: str) -> Iterator[str]:

@@ -1,36 +1,19 @@
 """Where the graph's steps hand their work: to this process, or to a pool of local ones."""
 
 import contextlib
-import gc
-import os
-import signal
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from typing import Any
 
-from beam_shards.engine import progress
+from beam_shards.engine import pool
 from beam_shards.engine.job import Job, Parcel
 from beam_shards.engine.messages import ROUNDS, Unit
+from beam_shards.engine.progress import Bar
 from beam_shards.errors import BuildError
+from beam_shards.sources.from_beam import FromBeam
 
-_ONE_THREAD = ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "NUMBA", "RAYON")
-_WORKER_ENVIRONMENT = {
-    **{f"{library}_NUM_THREADS": "1" for library in _ONE_THREAD},
-    "OPENCV_FOR_THREADS_NUM": "1",
-    "TOKENIZERS_PARALLELISM": "false",
-    # glibc would give each batch's buffers back to the kernel, and then fault them in again.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
-}
-
-
-def _stages() -> Any:
-    """A driver that has a pool never needs the stages, and the libraries behind them."""
-    from beam_shards.engine import stages
-
-    return stages
+_EARLY_UNITS_A_WORKER = 16
 
 
 class Workers:
@@ -40,14 +23,14 @@ class Workers:
         self._parcel = parcel
 
     def lay(self, round: int, results: Iterable[Any]) -> list[Any]:
-        return _stages().lay(self._parcel.open(), round, results)  # type: ignore[no-any-return]
+        return list(pool.stages().lay(self._parcel.open(), round, results))
 
     def scatter(self, unit: Unit) -> Iterator[tuple[str, bytes]]:
-        return _stages().scatter(self._parcel.open(), unit)  # type: ignore[no-any-return]
+        yield from pool.stages().scatter(self._parcel.open(), unit)
 
     def submit(self, unit: Unit, delivered: Iterable[Any]) -> list[Any]:
         """Start a unit, and return the results of any that have finished."""
-        return _stages().run(self._parcel.open(), unit, delivered)  # type: ignore[no-any-return]
+        return list(pool.stages().run(self._parcel.open(), unit, delivered))
 
     def drain(self) -> list[Any]:
         """Wait for the units that are still running, and return their results."""
@@ -55,18 +38,18 @@ class Workers:
 
 
 class LocalWorkers(Workers):
-    """Hands the work of a graph that runs in this process to a pool, or with one worker does it here.
+    """Hands the work of a graph that runs in this process to a pool.
 
     Beam's own process mode splits work statically, opens ports, and hangs when a worker is killed.
     """
 
     _live: dict[str, "LocalWorkers"] = {}
 
-    def __init__(self, job: Job, count: int, bar: progress.Bar) -> None:
+    def __init__(self, job: Job, count: int, bar: Bar) -> None:
         self._job, self._count, self._bar = job, count, bar
-        self._pool: Any = None
-        self._pending: dict[Future[Any], Unit] = {}
-        self._planning: Future[Any] | None = None
+        self._pending: set[Future[Any]] = set()
+        self._early: dict[int | str, Future[Any]] = {}
+        self._head_start = threading.Thread(target=self._start_early, daemon=True)
         self.error: BaseException | None = None
         """What first went wrong. Beam wraps exceptions in its own."""
 
@@ -75,31 +58,39 @@ class LocalWorkers(Workers):
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        self._live[self._job.id] = self
+        job, bar, count = self._job, self._bar, self._count
+        self._live[job.id] = self
         try:
-            with self._started_pool() if self._count > 1 else progress.reporting_to(self._bar.advance):
+            with pool.processes(job, bar, count) if count > 1 else pool.in_line(job, bar) as self._start:
+                if count > 1:
+                    self._early[0] = self._start("lay", 0, [])
+                    self._head_start.start()
                 yield
         finally:
-            del self._live[self._job.id]
+            del self._live[job.id]
 
-    @contextlib.contextmanager
-    def _started_pool(self) -> Iterator[None]:
-        import loky
+    def _start_early(self) -> None:
+        """Beam takes a second or two to import. Meanwhile, start the first units that its graph will ask for."""
+        with contextlib.suppress(Exception):  # The graph meets the same error when it asks.
+            for round, (_, stage) in enumerate(ROUNDS[:-1]):
+                messages = self._early[round].result()
+                if units := self._announce(stage, messages):
+                    if not any(isinstance(split.source, FromBeam) for split in self._job.spec.splits.values()):
+                        for unit in units[: _EARLY_UNITS_A_WORKER * self._count]:
+                            self._early[unit.name] = self._run(unit, [])
+                    return
+                self._early[round + 1] = self._start("lay", round + 1, messages)
 
-        parcel = Parcel.of(self._job)
-        reports, sender = loky.backend.get_context().Pipe(duplex=False)
-        environment = _WORKER_ENVIRONMENT | {name: os.environ[name] for name in os.environ if "MALLOC" in name}
-        self._pool = loky.ProcessPoolExecutor(
-            self._count, initializer=_start_worker, initargs=(parcel, sender, os.getpid()), env=environment
-        )
-        threading.Thread(target=_relay, args=(reports, self._bar), daemon=True).start()
-        try:
-            self._planning = self._pool.submit(_in_worker, "lay", 0, [])  # While Beam is being imported.
-            yield
-            self._pool.shutdown()  # So that what the user's code has printed or opened is flushed.
-        finally:
-            self._pool.shutdown(kill_workers=True)
-            sender.close()
+    def _announce(self, stage: str | None, messages: list[Any]) -> list[Unit]:
+        units = [message for message in messages if isinstance(message, Unit)]
+        if total := sum(unit.weight for unit in units):
+            self._bar.begin(str(stage), total)
+        return units
+
+    def _run(self, unit: Unit, delivered: list[Any]) -> Future[Any]:
+        future = self._start("run", unit, delivered)
+        future.add_done_callback(lambda _: self._bar.complete(unit.weight))
+        return future
 
     @contextlib.contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -117,22 +108,18 @@ class LocalWorkers(Workers):
 
     def lay(self, round: int, results: Iterable[Any]) -> list[Any]:
         with self._noting_errors():
-            if self._pool is None:
-                messages = _stages().lay(self._job, round, results)
-            else:
-                future, self._planning = self._planning, None
-                messages = (future or self._pool.submit(_in_worker, "lay", round, list(results))).result()
-        if total := sum(message.weight for message in messages if isinstance(message, Unit)):
-            self._bar.begin(str(ROUNDS[round][1]), total)
-        return messages  # type: ignore[no-any-return]
+            if self._head_start.is_alive():
+                self._head_start.join()
+            early = self._early.pop(round, None)
+            messages: list[Any] = (early or self._start("lay", round, list(results))).result()
+        if not early:
+            self._announce(ROUNDS[round][1], messages)
+        return messages
 
     def submit(self, unit: Unit, delivered: Iterable[Any]) -> list[Any]:
         with self._noting_errors():
-            if self._pool is None:
-                results: list[Any] = _stages().run(self._job, unit, delivered)
-                self._bar.complete(unit.weight)
-                return results
-            self._pending[self._pool.submit(_in_worker, "run", unit, list(delivered))] = unit
+            early = self._early.pop(unit.name, None)
+            self._pending.add(early or self._run(unit, list(delivered)))
             return self._collect(2 * self._count)
 
     def drain(self) -> list[Any]:
@@ -142,46 +129,10 @@ class LocalWorkers(Workers):
     def _collect(self, most_pending: int) -> list[Any]:
         results = []
         while len(self._pending) > most_pending:
-            for future in wait(self._pending, return_when=FIRST_COMPLETED).done:
-                results += future.result()
-                self._bar.complete(self._pending.pop(future).weight)
+            done, self._pending = wait(self._pending, return_when=FIRST_COMPLETED)
+            results += [result for future in done for result in future.result()]
         return results
 
 
 def _live_workers(job_id: str) -> LocalWorkers:
     return LocalWorkers._live[job_id]
-
-
-def _relay(reports: Any, bar: progress.Bar) -> None:
-    with reports, contextlib.suppress(EOFError, OSError):
-        while True:
-            bar.advance(*reports.recv())
-
-
-_worker: tuple[Parcel, Callable[[int, int], None]]
-
-
-def _start_worker(parcel: Parcel, sender: Any, parent: int) -> None:
-    global _worker
-    _worker = parcel, lambda *counts: sender.send(counts)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle.
-    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
-    gc.disable()  # Imports make many objects and no garbage.
-    _stages()
-    from beam_shards.ragged import Ragged
-
-    Ragged.of_bytes([]).hashes()  # Load Numba now, while the first worker plans.
-    gc.freeze()
-    gc.enable()
-
-
-def _exit_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.1)
-    os._exit(1)
-
-
-def _in_worker(name: str, *args: Any) -> Any:
-    parcel, report = _worker
-    with progress.reporting_to(report):
-        return getattr(_stages(), name)(parcel.open(), *args)

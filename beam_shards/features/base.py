@@ -138,7 +138,7 @@ class Feature(ABC):
         return {"bytes": spread_of(column.lengths)}
 
     def to_json(self) -> dict[str, Any]:
-        settings = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.init}
+        settings = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.init and f.compare}
         return {"type": self.type_name, **settings}
 
     @property
@@ -173,6 +173,14 @@ class Stored:
 def is_arrow(values: Values) -> bool:
     """Tell an Arrow array without importing Arrow, which a build of photos never needs."""
     return hasattr(values, "null_count")
+
+
+def as_array(value: Any) -> Array:
+    """Return an array or a tensor as NumPy's, even one that has a gradient or is of a type that NumPy lacks."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if "bfloat" in str(value.dtype) or "float8" in str(value.dtype) else value
+    return np.asarray(value)
 
 
 def to_list(values: Values) -> list[Any]:

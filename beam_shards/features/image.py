@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+import PIL.Image
 
 from beam_shards.errors import SchemaError, UsageError, choices
 from beam_shards.features.base import Feature, Values, to_list
@@ -44,10 +45,16 @@ class Image(Feature):
             raise UsageError(f"an image's quality runs from 1 to 100, not {self.quality!r}")
 
     def open(self, value: Any) -> Picture:
-        return Picture.of(value, self.mode, self.upright)
+        return Picture.of(value, self.mode or image.RESAVABLE, self.upright)
 
     def to_file(self, value: Any) -> bytes:
         """Return the bytes that one value is stored as."""
+        if isinstance(value, PIL.Image.Image):
+            try:
+                value.load()
+            except OSError as error:
+                raise SchemaError(f"is a damaged image ({error}); replace or remove it") from None
+            value = (self.format in (None, "png") and image.save_as_it_is(value)) or value
         data = value.original if isinstance(value, Picture) else file_bytes(value)
         if data is not None and self.format in (image.check(data).format, None):
             return data
@@ -63,7 +70,7 @@ class Image(Feature):
         return dataclasses.replace(self, extension=self.extension or image.EXTENSIONS[commonest])
 
     def to_array(self, value: Any) -> Array:
-        pixels = self.open(value).pixels
+        pixels = Picture.of(value, self.mode, self.upright).pixels
         return pixels if pixels.flags.writeable and pixels.flags.c_contiguous else pixels.copy()
 
     def _decode(self, column: Ragged) -> list[Any]:

@@ -32,6 +32,10 @@ def from_values(values: list[Any]) -> Feature:
     """Return the feature for a sample. Its first value decides the kind, so a stray one will not fit."""
     present = [value for value in values if value is not None]
     feature = _from_present(present) if present else Nested()
+    if isinstance(feature, Tensor) and feature.dtype in ("float16", "float32"):
+        widths = (dataclasses.replace(feature, dtype=dtype, rounds=False) for dtype in (feature.dtype, "float32"))
+        narrow = next((each.dtype for each in widths if fits(each, present)), "float64")
+        feature = dataclasses.replace(feature, dtype=narrow)
     return dataclasses.replace(feature, optional=len(present) < len(values))
 
 
@@ -49,7 +53,8 @@ def _from_present(values: list[Any]) -> Feature:
     if isinstance(first, bytes | bytearray | memoryview | os.PathLike):
         return from_content([data for data in map(_content, values) if data is not None])
     if isinstance(first, PIL.Image.Image | Picture):
-        return Image()
+        deep = any(getattr(value, "mode", "").startswith(("I", "F")) for value in values)
+        return Image(None) if deep else Image()
     if is_sound(first):
         return Audio()
     if isinstance(first, dt.datetime):

@@ -68,7 +68,7 @@ class _Leaves:
         return list(chain.from_iterable(self.rows))
 
 
-def to_numbers(values: Values, dtype: np.dtype[Any]) -> Array:
+def to_numbers(values: Values, dtype: np.dtype[Any], rounds: bool = True) -> Array:
     """Return a column of scalars as a flat array of `dtype`."""
     if is_arrow(values) and not values.null_count:
         if own := arrow_dtype(values.type):  # Not to_numpy(), which imports pandas.
@@ -79,17 +79,17 @@ def to_numbers(values: Values, dtype: np.dtype[Any]) -> Array:
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         if values.ndim != 1:
             raise SchemaError(f"has {values.ndim - 1} more dimension(s) than declared")
-        return cast(values, dtype)
+        return cast(values, dtype, rounds)
     if dtype.kind in "iu":
         with contextlib.suppress(TypeError, OverflowError):
             integers = array.array("q")  # It takes whole numbers only, so needs no look at their types.
             for row in values.rows if isinstance(values, _Leaves) else [to_list(values)]:
                 integers.fromlist(row)
             return cast(np.frombuffer(integers, np.int64), dtype)
-    return _from_python(to_list(values), dtype)
+    return _from_python(to_list(values), dtype, rounds)
 
 
-def _from_python(items: list[Any], dtype: np.dtype[Any]) -> Array:
+def _from_python(items: list[Any], dtype: np.dtype[Any], rounds: bool) -> Array:
     kinds = set(map(type, items))
     if not all(issubclass(kind, (*_INTEGERS, float, np.floating)) for kind in kinds):
         items = [item.item() if getattr(item, "ndim", None) == 0 else item for item in items]
@@ -99,12 +99,12 @@ def _from_python(items: list[Any], dtype: np.dtype[Any]) -> Array:
         kinds = set(map(type, items))
     whole = {kind for kind in kinds if issubclass(kind, _INTEGERS)}
     if not whole:
-        return cast(np.array(items, np.float64), dtype)
+        return cast(np.array(items, np.float64), dtype, rounds)
     if whole != kinds:  # Apart, as an integer may not be rounded and a float may.
         is_whole = np.array([type(item) in whole for item in items])
         out = np.empty(len(items), dtype)
         for chosen in (is_whole, ~is_whole):
-            out[chosen] = _from_python([items[row] for row in np.flatnonzero(chosen)], dtype)
+            out[chosen] = _from_python([items[row] for row in np.flatnonzero(chosen)], dtype, rounds)
         return out
     integers = list(map(int, items))
     try:
@@ -113,14 +113,14 @@ def _from_python(items: list[Any], dtype: np.dtype[Any]) -> Array:
         raise _lossy(max(integers, key=abs), dtype) from None
 
 
-def cast(numbers: Array, dtype: np.dtype[Any]) -> Array:
-    """Convert numbers to `dtype`. A float may be rounded to a narrower float; nothing else may change."""
+def cast(numbers: Array, dtype: np.dtype[Any], rounds: bool = True) -> Array:
+    """Convert numbers to `dtype`. With `rounds` a float may be rounded to a narrower one; nothing else may change."""
     if numbers.dtype == dtype or not len(numbers):
         return np.ascontiguousarray(numbers, dtype)
     with np.errstate(all="ignore"):
         result = numbers.astype(dtype)
         if numbers.dtype.kind == dtype.kind == "f":
-            lost = np.isinf(result) & ~np.isinf(numbers)
+            lost = np.isinf(result) & ~np.isinf(numbers) if rounds else (result != numbers) & ~np.isnan(numbers)
         elif numbers.dtype.kind in "iu" and dtype.kind in "iu":
             limits = np.iinfo(dtype)
             if np.can_cast(numbers.dtype, dtype) or limits.min <= numbers.min() <= numbers.max() <= limits.max:

@@ -1,5 +1,6 @@
 """The fields of a dataset."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -60,6 +61,11 @@ class Schema(Mapping[str, Feature]):
 
     def replace(self, features: Mapping[str, Feature]) -> "Schema":
         return Schema({**self._features, **features}, self.description)
+
+    @cached_property
+    def unrounded(self) -> "Schema":
+        """The same features, refusing to round a float: for a schema that the user has not declared."""
+        return self.replace({n: dataclasses.replace(f, rounds=False) for n, f in self.items() if isinstance(f, Tensor)})
 
     @cached_property
     def labels(self) -> dict[str, ClassLabel]:

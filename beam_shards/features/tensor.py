@@ -46,6 +46,7 @@ class Tensor(Feature):
 
     dtype: str
     shape: Sequence[int | None]
+    rounds: bool = field(default=True, kw_only=True, repr=False, compare=False)
 
     def __new__(cls, dtype: Any = "bool", shape: Any = (), *_: Any, **__: Any) -> "Tensor":
         if cls in (Tensor, Scalar) and _dtype_name(dtype) in _STRINGS:
@@ -89,7 +90,7 @@ class Tensor(Feature):
 
     def _encode(self, values: Values) -> Ragged:
         leaves, shapes = self._flatten(values)
-        return Ragged.of_offsets(to_numbers(leaves, np.dtype(self.dtype)), offsets_of(shapes.prod(axis=1)))
+        return Ragged.of_offsets(to_numbers(leaves, np.dtype(self.dtype), self.rounds), offsets_of(shapes.prod(axis=1)))
 
     def _shapes(self, column: Ragged) -> Ints:
         shapes = np.tile(np.array([size or 0 for size in self.shape], np.int64), (len(column), 1))
@@ -206,7 +207,7 @@ class _Shaped(Tensor):
         for row in np.flatnonzero(shapes.prod(axis=1) == 0).tolist():
             if getattr(values[row], "ndim", None) == len(self.shape):  # Empty lists forget inner sizes.
                 shapes[row] = values[row].shape
-        flat = Ragged.of_offsets(to_numbers(leaves, np.dtype(self.dtype)), offsets_of(shapes.prod(axis=1)))
+        flat = Ragged.of_offsets(to_numbers(leaves, np.dtype(self.dtype), self.rounds), offsets_of(shapes.prod(axis=1)))
         return Ragged.join(npy.headers(self.dtype, shapes), flat.as_bytes())
 
     def _shapes(self, column: Ragged) -> Ints:

@@ -29,6 +29,9 @@ EXTENSIONS = {
 }
 SUFFIXES = {*EXTENSIONS.values(), "jpeg", "jpe", "jfif", "tif", "pgm", "pbm", "pnm"}
 
+RESAVABLE = "resavable"
+"""A mode like None, but for CMYK, whose four channels would be saved as RGBA."""
+
 _PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 _PNG_EXIF = re.compile(b"eXIf")
 _ORIENTATION_TAG = 0x0112
@@ -112,10 +115,11 @@ def to_pixels(image: PIL.Image.Image, mode: str | None) -> Array:
     if mode == "P":
         return (np.array(image.convert("L")) > 0).astype(np.uint8) if image.mode == "1" else np.array(image)
     deep = image.mode.startswith("I") or image.mode == "F"
-    if mode is None:
+    if mode in (None, RESAVABLE):
         if deep:
             return np.array(image, np.uint16 if image.mode.startswith("I;16") else None)
         plain = {"1": "L", "P": "RGBA" if image.has_transparency_data else "RGB", "PA": "RGBA"}
+        plain |= dict.fromkeys(["CMYK", "YCbCr", "HSV"], "RGB") if mode else {}
         return np.array(image.convert(plain[image.mode]) if image.mode in plain else image)
     if deep:
         scaled = np.asarray(image) * (255 if image.mode == "F" else 255 / 65535)
@@ -148,6 +152,15 @@ def encode(pixels: Array, format: str, quality: int) -> bytes:
         format = "tiff"  # The only one of them that holds 32-bit pixels.
     file = io.BytesIO()
     PIL.Image.fromarray(pixels).save(file, format, quality=quality if format == "webp" else None, compress_level=3)
+    return file.getvalue()
+
+
+def save_as_it_is(image: PIL.Image.Image) -> bytes | None:
+    """Return a PNG with this very image, its palette too, if PNG can hold it."""
+    if image.mode not in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") or image.getexif().get(_ORIENTATION_TAG, 1) != 1:
+        return None
+    file = io.BytesIO()
+    image.save(file, "png", compress_level=3)
     return file.getvalue()
 
 

@@ -101,7 +101,9 @@ def _checked_pixels(pixels: Array, mode: str | None) -> Array:
             if np.array_equal(narrow := pixels.astype(dtype), pixels):
                 pixels = narrow
                 break
-    deep = {"P": ("uint16", "int32"), None: ("uint16", "int32", "float32")}.get(mode, ("uint16",))
+    deep = {"P": ("uint16", "int32"), image.RESAVABLE: ("uint16", "int32", "float32")}.get(
+        mode or image.RESAVABLE, ("uint16",)
+    )
     if pixels.dtype != np.uint8 and (pixels.ndim > 2 or pixels.dtype.name not in deep):
         raise SchemaError(f"has {pixels.dtype} pixels; convert them to uint8, or store them in a Tensor")
     return pixels

@@ -3,14 +3,15 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from beam_shards.batch import Batch
-from beam_shards.errors import InputError, UsageError, choices
+from beam_shards.batch import Batch, Reject
+from beam_shards.errors import UsageError, some
 from beam_shards.features.base import Feature, to_list
 from beam_shards.ragged import Flags, Ragged
 from beam_shards.sources.base import Catalog, Context, Piece, Source
@@ -21,7 +22,9 @@ _SPLIT_SEED = 0x5EED_5B11_7000_0001  # Unlike any shuffle's, or a split would fi
 
 
 def as_source(given: Any, where: str, whole: bool = True) -> Source:
-    """Check a declared source, and make one of a list. `whole` says that it is all of a split."""
+    """Check a declared source, and make one of a list or a dict. `whole` says that it is all of a split."""
+    if isinstance(given, Mapping) and given:
+        return Chain.of(list(given.values()), where, [f"{name}/" for name in given])
     if isinstance(given, list | tuple) and given:
         return as_source(given[0], where, whole) if len(given) == 1 else Chain.of(given, where)
     if not isinstance(given, Source):
@@ -33,19 +36,20 @@ def as_source(given: Any, where: str, whole: bool = True) -> Source:
 
 @dataclass(frozen=True)
 class Chain(Source):
-    """Sources that are read one after the other."""
+    """Sources that are read one after the other, each with what its keys are to begin with."""
 
     sources: tuple[Source, ...]
+    prefixes: tuple[str, ...]
 
     @classmethod
-    def of(cls, given: Sequence[Any], where: str) -> "Chain":
+    def of(cls, given: Sequence[Any], where: str, prefixes: Sequence[str] = ()) -> "Chain":
         sources, inputs = [], 0
         for item in given:
             source = as_source(item, f"an item of {where}", whole=False)
-            if isinstance(source, Generate):  # Number the inputs on, or the default keys would repeat.
+            if isinstance(source, Generate) and not prefixes:  # Number the inputs on, or the default keys would repeat.
                 source, inputs = dataclasses.replace(source, first_number=inputs), inputs + len(source.inputs)
             sources.append(source)
-        return cls(tuple(sources))
+        return cls(tuple(sources), tuple(prefixes or [""] * len(sources)))
 
     @property
     def listed(self) -> bool:
@@ -58,7 +62,8 @@ class Chain(Source):
             for number, catalog in catalogs:
                 for piece in catalog.pieces(f"{scratch}/{number}"):
                     stamp = piece.stamp and f"{number}:{piece.stamp}"
-                    yield piece._replace(data=[number, piece.data], stamp=stamp)
+                    key = piece.key and self.prefixes[number] + piece.key
+                    yield piece._replace(data=[number, piece.data], stamp=stamp, key=key)
 
         stamps = {f"{name} (source {n + 1})": stamp for n, c in catalogs for name, stamp in (c.stamps or {}).items()}
         return Catalog(
@@ -70,7 +75,23 @@ class Chain(Source):
 
     def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
         for number, group in itertools.groupby(pieces, lambda piece: piece.data[0]):
-            yield from self.sources[number].read([piece._replace(data=piece.data[1]) for piece in group], context)
+            prefix = self.prefixes[number]
+            own = [piece._replace(data=piece.data[1], key=piece.key and piece.key[len(prefix) :]) for piece in group]
+            for batch in self.sources[number].read(own, context):
+                keys = Ragged.join(prefix.encode(), batch.keys)
+                rejects = [reject._replace(key=prefix + reject.key) for reject in batch.rejects]
+                yield Batch(keys, batch.columns, rejects, batch.place and partial(_place, batch.place, number))
+
+
+def _place(inner: Callable[[int], str], number: int, row: int) -> str:
+    return f"{inner(row)} of source {number + 1}"
+
+
+def leaves(source: Source) -> list[Source]:
+    """Return the plain sources that a source is made of."""
+    if isinstance(source, Chain):
+        return [leaf for part in source.sources for leaf in leaves(part)]
+    return leaves(source.source) if isinstance(source, Portion) else [source]
 
 
 def common_hints(hints: Sequence[Mapping[str, Feature]]) -> dict[str, Feature]:
@@ -119,19 +140,20 @@ class Portion(Source):
 
     def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
         for batch in self.source.read(pieces, context):
-            kept = batch.select(np.flatnonzero(self._takes(self._values(batch))))
-            # An example that cannot be read has only its key to go by.
-            takes = self._takes(Ragged.of_texts([reject.key for reject in batch.rejects]))
-            kept.rejects = list(itertools.compress(batch.rejects, takes.tolist()))
+            values, rejects = batch.keys, list(batch.rejects)
+            if self.by is not None:
+                given = to_list(batch.columns.get(self.by, [None] * len(batch)))
+                lack = f"has no {self.by!r} for bs.split to go by (it has {some(map(repr, batch.columns), 10)})"
+                rejects += [
+                    Reject(key, lack) for key, value in zip(batch.key_texts, given, strict=True) if value is None
+                ]
+                spelt = Ragged.of_bytes([v if isinstance(v, bytes) else str(v).encode(errors="replace") for v in given])
+                values = spelt.where(np.array([value is not None for value in given], bool))
+            kept = batch.select(np.flatnonzero(self._takes(values) & values.present))
+            # A reject has only its key to go by.
+            takes = self._takes(Ragged.of_texts([reject.key for reject in rejects]))
+            kept.rejects = list(itertools.compress(rejects, takes.tolist()))
             yield kept
-
-    def _values(self, batch: Batch) -> Ragged:
-        if self.by is None or not len(batch):
-            return batch.keys
-        if self.by not in batch.columns:
-            raise InputError(f"bs.split(by={self.by!r}) names no field; {choices(self.by, batch.columns)}")
-        values = to_list(batch.columns[self.by])
-        return Ragged.of_bytes([v if isinstance(v, bytes) else str(v).encode(errors="replace") for v in values])
 
 
 def split(source: Source | Sequence[Source], by: str | None = None, **shares: float) -> dict[str, Source]:

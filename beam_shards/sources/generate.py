@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from beam_shards.batch import KEY, Batch, Example, Reject, gather, reject_for
+from beam_shards.batch import KEY, Batch, Example, Reject, gather, reject_for, snapshot
 from beam_shards.errors import SchemaError, UsageError
 from beam_shards.sources.base import UNIT_BYTES, Catalog, Context, Piece, Source
+from beam_shards.transforms.functions import Calls
 
 _KEY_TEXT = re.compile("[^\ud800-\udfff]+")  # What UTF-8 can hold.
 
 
 @dataclass(frozen=True)
-class Generate(Source):
+class Generate(Calls, Source):
     """`fn(input)` yields examples, or `(key, example)` pairs, for each of `inputs`.
 
     We cannot see what the function reads, so give a `stamp` that you change when its data changes;
@@ -35,14 +36,15 @@ class Generate(Source):
     first_number: int = field(default=0, repr=False)
 
     def __post_init__(self) -> None:
-        if not callable(self.fn):
-            raise UsageError("Generate takes a function first, as in bs.Generate(make, range(10)); do not call it")
+        super().__post_init__()
         if isinstance(self.inputs, str | bytes | set | frozenset) or not isinstance(self.inputs, Iterable):
             raise UsageError(
                 f"Generate takes its inputs in a fixed order, not as {type(self.inputs).__name__}; pass a list"
             )
         if not isinstance(self.inputs, range):
             object.__setattr__(self, "inputs", list(self.inputs))
+            if any(issubclass(kind, Iterator) for kind in set(map(type, self.inputs))):
+                raise UsageError("an input of Generate is an iterator, which can be read only once; make it in fn")
 
     def open(self, context: Context) -> Catalog:
         count = len(self.inputs)
@@ -53,6 +55,7 @@ class Generate(Source):
         return Catalog(None if stamp is None else {"stamp": stamp}, lambda _: pieces)
 
     def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
+        self.prepare()
         rejects: list[Reject] = []
         numbers = (n for piece in pieces for n in range(len(self.inputs))[slice(*piece.data)])
         origins: list[int] = []  # The input of each example that is not yet in a batch.
@@ -68,10 +71,9 @@ class Generate(Source):
         return f"input {given}" if isinstance(given, str | int | os.PathLike) else f"input number {origins[row]}"
 
     def _examples(self, number: int, rejects: list[Reject], origins: list[int]) -> Iterator[tuple[str, Example]]:
-        name = f"Generate({getattr(self.fn, '__name__', type(self.fn).__name__)})"
-        prefix, count = f"{self.first_number + number}:", 0
+        name, function, prefix, count = str(self), self._ready, f"{self.first_number + number}:", 0
         try:
-            results = self.fn(self.inputs[number])
+            results = function(snapshot(self.inputs[number])[0])  # An input may be read again, and be changed.
             if isinstance(results, Mapping) or results is None:
                 raise SchemaError(f"gave {type(results).__name__}; yield examples, or return a list of them")
             for result in results:

@@ -29,11 +29,7 @@ class Rows:
 
     @classmethod
     def of_block(
-        cls,
-        block: Block,
-        data: Mapping[str, Values] | list[Example],
-        faults: Mapping[int, str],
-        ids: Values = None,
+        cls, block: Block, data: Mapping[str, Values] | list[Example], faults: Mapping[int, str], ids: Values = None
     ) -> "Rows":
         return cls(block.name, block.row, len(block), data, faults, block.place, ids)
 
@@ -45,20 +41,14 @@ class Rows:
         else:
             keys, unfit = Text().encode([None] * self.count if self.ids is None else _spelt(self.ids))
             for row in np.flatnonzero(keys.lengths == 0).tolist():
-                unusable = (
-                    row in unfit and self.ids is not None and to_list(self.ids[row : row + 1]) != [None]
-                )
+                unusable = row in unfit and self.ids is not None and to_list(self.ids[row : row + 1]) != [None]
                 problem = "is neither valid text nor a number" if unusable else "is missing"
                 faults.setdefault(row, f"the key {key!r} {problem}; fill it in, or choose another key=")
         batch = Batch(keys, self.data, place=self.place)
         if faults:
             batch = batch.select(np.delete(np.arange(self.count), list(faults)))
             batch.rejects = [
-                Reject(
-                    keys[row : row + 1].to_texts()[0] or f"{self.name}:{self.first + row}",
-                    why,
-                    self.place(row),
-                )
+                Reject(keys[row : row + 1].to_texts()[0] or f"{self.name}:{self.first + row}", why, self.place(row))
                 for row, why in sorted(faults.items())
             ]
         return batch

@@ -14,7 +14,7 @@ _setting_up = threading.RLock()
 
 
 class Calls:
-    """For a transform that has a function `fn`, or a callable object, of the user's."""
+    """For a transform or a source that has a function `fn`, or a callable object, of the user's."""
 
     fn: Callable[..., Any]
     _ready: Callable[..., Any]
@@ -25,20 +25,26 @@ class Calls:
             remedy = "an instance, not the class" if class_of_callables else "the function, without calling it"
             raise UsageError(f"{type(self).__name__} got {self.fn!r:.60}; pass {remedy}")
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_ready"}
+
     def prepare(self) -> None:
+        self.prepared()
+
+    def prepared(self) -> Callable[..., Any]:
         """Run `setup()` once in this process, on a copy, so that the declared object stays as it was."""
         with _setting_up:
-            if "_ready" in vars(self):
-                return
-            ready = copy.copy(self.fn) if hasattr(self.fn, "setup") else self.fn
-            try:
-                getattr(ready, "setup", tuple)()
-            except Error:
-                raise
-            except Exception as error:
-                failure = reject_for("", error, f"setup() of {self}")
-                raise BuildError(f"{failure.traceback}{failure.reason}") from None
-            vars(self)["_ready"] = ready
+            if "_ready" not in vars(self):
+                ready = copy.copy(self.fn) if hasattr(self.fn, "setup") else self.fn
+                try:
+                    getattr(ready, "setup", tuple)()
+                except Error:
+                    raise
+                except Exception as error:
+                    failure = reject_for("", error, f"setup() of {self}")
+                    raise BuildError(f"{failure.traceback}{failure.reason}") from None
+                vars(self)["_ready"] = ready
+        return self._ready
 
     def call(self, value: Any, key: str, run: Run) -> Any:
         return self._ready(value, run.rng(key)) if getattr(self, "rng", False) else self._ready(value)

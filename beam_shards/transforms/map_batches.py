@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from beam_shards.batch import KEY, Batch, reject_for
+from beam_shards.batch import KEY, Batch, reject_for, snapshot
 from beam_shards.errors import SchemaError, UsageError
-from beam_shards.features.base import Values, is_arrow, to_list
+from beam_shards.features.base import Values, as_array, is_arrow, to_list
 from beam_shards.features.numbers import arrow_dtype, to_numbers
 from beam_shards.transforms.base import Run, Transform
 from beam_shards.transforms.functions import Calls
@@ -122,18 +122,18 @@ def _for_user(values: Values) -> Any:
         return np.array(to_numbers(values, np.dtype(dtype)))
     items = to_list(values)
     kinds = set(map(type, items))
-    if len(kinds) == 1 and issubclass(kind := kinds.pop(), int | float | np.number | np.bool_):
+    if len(kinds) == 1 and issubclass(kind := next(iter(kinds)), int | float | np.number | np.bool_):
         numbers = np.array(items)
         if numbers.dtype.kind in "biu" or issubclass(kind, float | np.floating):  # Not huge ints made floats.
             return numbers
-    return list(items)
+    return [snapshot(item)[0] for item in items] if items is values and kinds - {str, bytes} else list(items)
 
 
 def _from_user(name: str, values: Any) -> Values:
     if is_arrow(values):
         return values.combine_chunks() if hasattr(values, "chunks") else values
     if isinstance(values, list | tuple | range):
-        return list(values)
-    if not hasattr(values, "__array__") or not np.ndim(values):
+        return [as_array(value) for value in values] if values and hasattr(values[0], "detach") else list(values)
+    if not hasattr(values, "__array__") or not as_array(values).ndim:
         raise SchemaError(f"gave {type(values).__name__} for {name!r}; return a list or an array for each field")
-    return np.array(values)
+    return as_array(values).copy()

@@ -1,13 +1,20 @@
+import functools
 import gzip
+import importlib
 import json
 import os
+import re
 import shutil
+import sqlite3
+import struct
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import beam_shards as bs
 from beam_shards.cli.main import main
+from beam_shards.engine.code import CodeReader
 from beam_shards.reader import compare
 from tests.support import build, cli, image_folder, picture, published, rows, write_files
 
@@ -229,3 +236,79 @@ def test_diff_needs_only_the_indexes(tmp_path, monkeypatch, records_a_pass):
     assert result["splits"]["val"]["added"]["count"] == 1
     assert "setting seed went from 0 to 4" in result["provenance"]
     assert "  ~ k10" in CliRunner().invoke(main, ["diff", str(old), str(new)]).stdout
+
+
+def digest_of(value):
+    return CodeReader(__name__).describe(value)
+
+
+def test_values_that_plain_pickling_would_miss_are_told_apart():
+    def tagged(tag):
+        def function():
+            pass
+
+        function.tag = tag
+        return function
+
+    versioned = [type("Own", (), {"version": version, "__module__": __name__}) for version in (1, 2)]
+    for first, second in [
+        (re.compile("a" * 300).sub, re.compile("a" * 300 + "b").sub),
+        (functools.partial(map, np.sqrt), functools.partial(map, np.log1p)),
+        (struct.Struct("<I"), struct.Struct(">I")),
+        ({"a": 1}.keys(), {"b": 1}.keys()),
+        (tagged(1), tagged(2)),
+    ]:
+        assert digest_of(first) != digest_of(second)
+    readers = [CodeReader(__name__) for _ in versioned]
+    for reader, kind in zip(readers, versioned, strict=True):
+        reader.describe(kind)
+    assert readers[0].files != readers[1].files
+
+
+def test_equal_tensors_are_equal_wherever_they_lie():
+    torch = pytest.importorskip("torch")
+    one, same, other = torch.tensor([0.5]), torch.tensor([0.5]), torch.tensor([0.25])
+    assert digest_of(one) == digest_of(same) != digest_of(other)
+
+
+def test_values_that_refer_to_each_other_are_described_once():
+    nodes = [[n] for n in range(100)]  # Walking every path would never end.
+    for node in nodes:
+        node += nodes
+    assert len(digest_of(nodes)) == 32
+
+
+def test_an_object_that_cannot_be_seen_into_is_never_current(tmp_path):
+    database = sqlite3.connect(":memory:")
+    transforms = [bs.Map(lambda _: {"n": database.execute("select 1").fetchone()[0]})]
+    build(tmp_path, [{}], transforms=transforms)
+    with pytest.raises(bs.VersionError, match="Connection"):
+        build(tmp_path, [{}], transforms=transforms)
+
+
+def test_a_setting_changed_in_a_helper_module_counts_and_reaches_the_workers(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(write_files(tmp_path, {"own_config.py": "SCALE = 1\n"}))
+    config = importlib.import_module("own_config")
+    monkeypatch.setitem(globals(), "CONFIG", config)
+    transforms = [bs.Map(lambda _: {"n": CONFIG.SCALE})]
+    config.SCALE = 2
+    assert bs.load(build(tmp_path, [{}], transforms=transforms, workers=2).path)[0]["n"] == 2
+    config.SCALE = 3
+    with pytest.raises(bs.VersionError):
+        build(tmp_path, [{}], transforms=transforms)
+
+
+CONFIG = None
+
+
+def test_records_that_hold_the_version_are_not_reused(tmp_path):
+    class Stamped(bs.Builder):
+        sources = bs.ImageFolder(image_folder(tmp_path / "in"))
+
+        @property
+        def transforms(self):
+            return [bs.Map(lambda _: {"made_for": self.version})]
+
+    bs.build(Stamped(), tmp_path, workers=1)
+    result = bs.build(Stamped(version="2.0.0"), tmp_path, workers=1, base="1.0.0")
+    assert {example["made_for"] for example in bs.load(result.path)} == {"2.0.0"}

@@ -131,3 +131,16 @@ def test_resizing_real_photos_stays_close_to_bicubic(samples, shorter):
         size = tuple(round(side * shorter / min(picture.size)) for side in picture.size)
         expected = ImageOps.exif_transpose(Image.open(path)).resize(size, Image.Resampling.BICUBIC)
         assert psnr(picture.resample((0, 0, *picture.size), size).pixels, expected) > 35, path.name
+
+
+def test_a_pillow_image_is_stored_without_loss(tmp_path):
+    deep, clear = np.array([[1000, 40000]], np.uint16), Image.new("RGBA", (1, 1), (1, 2, 3, 4))
+    path = build(tmp_path, [{"deep": Image.fromarray(deep), "clear": clear}]).path
+    assert np.array_equal(bs.load(path)[0]["deep"], deep)
+    assert Image.open(io.BytesIO(bs.load(path, decode=False)[0]["clear"])).getpixel((0, 0)) == (1, 2, 3, 4)
+
+
+def test_cmyk_keeps_its_colour_through_a_resize_in_its_own_mode(tmp_path):
+    red = {"image": saved(Image.new("CMYK", (16, 16), (0, 255, 255, 0)), "JPEG")}
+    result = build(tmp_path, [red], features={"image": bs.Image(None)}, transforms=[bs.Resize("image", 8)])
+    assert np.abs(bs.load(result.path)[0]["image"][4, 4] - np.array([255, 0, 0])).max() < 3

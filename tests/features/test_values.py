@@ -182,3 +182,13 @@ def test_statistics_do_not_depend_on_grouping():
     assert statistics.merge(parts) == whole
     assert sum(whole["length"]["bins"].values()) == 200
     assert whole["values"]["not_finite"] == (~np.isfinite(column.values)).sum()
+
+
+def test_only_a_declared_float_is_rounded(tmp_path):
+    narrow, wide = {"x": np.float32(1)}, {"x": 1700000000.123456}
+    assert bs.load(build(tmp_path / "a", [narrow, wide]).path).get("0:1")["x"] == wide["x"]
+    with pytest.raises(bs.RejectsError, match="float32 cannot store"):
+        build(tmp_path / "b", [narrow] * 500 + [wide])
+    assert bs.load(build(tmp_path / "c", [wide], features={"x": bs.Scalar("float32")}).path)[0]["x"] == np.float32(
+        1.7e9
+    )

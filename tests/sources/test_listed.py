@@ -140,3 +140,19 @@ def test_a_generator_may_fill_one_buffer_again_and_again(tmp_path):
 
     ds = bs.load(build(tmp_path, bs.Generate(refill, [0]), shuffle=False).path)
     assert [(x["array"][0], x["list"][0], x["nested"]["n"][0]) for x in ds] == [(n, n, n) for n in range(40)]
+
+
+def test_named_sources_keep_equal_keys_apart(tmp_path):
+    named = {name: bs.ImageFolder(image_folder(tmp_path / name, ["ant"], 1)) for name in ("one", "two")}
+    assert sorted(bs.load(build(tmp_path, {"train": named}).path).keys()) == ["one/ant/0.jpg", "two/ant/0.jpg"]
+
+
+def test_a_label_that_a_function_makes_a_float_is_a_number(tmp_path):
+    source = bs.ImageFolder(image_folder(tmp_path / "in", ["20", "31"], 1))
+    result = build(tmp_path, source, transforms=[bs.Map(lambda example: {"label": float(example["label"])})])
+    assert bs.load(result.path).schema["label"] == bs.Scalar("float64")
+
+
+def test_split_rejects_an_example_without_the_field_to_go_by(tmp_path):
+    with pytest.raises(bs.RejectsError, match="no 'user' for"):
+        build(tmp_path, bs.split(rows([{"user": n} for n in range(99)] + [{}]), by="user"))

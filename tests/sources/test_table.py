@@ -104,14 +104,7 @@ class TestAnyFormat:
 
     @pytest.mark.parametrize(
         "options",
-        [
-            {"key": 1},
-            {"files": "x"},
-            {"delimiter": "::"},
-            {"columns": "a"},
-            {"format": "xls"},
-            {"missing": "NA"},
-        ],
+        [{"key": 1}, {"files": "x"}, {"delimiter": "::"}, {"columns": "a"}, {"format": "xls"}, {"missing": "NA"}],
     )
     def test_wrong_arguments(self, options):
         with pytest.raises(bs.UsageError):
@@ -190,9 +183,7 @@ class TestParquet:
             "new": bs.Scalar("float64", optional=True),
         }
 
-    @pytest.mark.parametrize(
-        "damage", [lambda d: b"", lambda d: d[:-9], lambda d: d[:4] + bytes(40) + d[44:]]
-    )
+    @pytest.mark.parametrize("damage", [lambda d: b"", lambda d: d[:-9], lambda d: d[:4] + bytes(40) + d[44:]])
     def test_damage_is_named(self, read, damage):
         with pytest.raises(InputError, match=r"a\.parquet"):
             read({"a.parquet": damage(parquet_bytes({"n": range(99)}))})
@@ -220,15 +211,10 @@ class TestJson:
                 ("a.json", jsonl(rows)),
                 ("a.json", "\n".join(json.dumps(row, indent=2) for row in rows)),
                 ("a.json", json.dumps(rows, indent=indent)),
-                (
-                    "a.json",
-                    json.dumps({"v": "[", "tags": [[1]], "data": rows, "o": {"l": [{}]}}, indent=indent),
-                ),
+                ("a.json", json.dumps({"v": "[", "tags": [[1]], "data": rows, "o": {"l": [{}]}}, indent=indent)),
             ]
         )
-        data = text.replace("\n", rng.choice(["\n", "\r\n"])).encode(
-            rng.choice(["utf-8", "utf-8-sig", "utf-16"])
-        )
+        data = text.replace("\n", rng.choice(["\n", "\r\n"])).encode(rng.choice(["utf-8", "utf-8-sig", "utf-16"]))
         if rng.random() < 0.3:
             name, data = f"{name}.gz", gzip.compress(data)
         got = read({name: data}, piece=rng.choice([1, 13, 100, 10**6]))
@@ -349,12 +335,7 @@ class TestCsv:
     def test_messy_file_reads_like_the_clean_one(self, read, kind):
         clean, messy = read({"a.csv": CLEAN}), read({"a.csv": MESSY[kind]})
         assert clean.rows[2] == {"id": 3, "name": "NA", "score": None}
-        assert (messy.rows, messy.keys, messy.hints, messy.rejects) == (
-            clean.rows,
-            clean.keys,
-            clean.hints,
-            [],
-        )
+        assert (messy.rows, messy.keys, messy.hints, messy.rejects) == (clean.rows, clean.keys, clean.hints, [])
 
     @pytest.mark.parametrize(
         ("content", "message", "fix", "first"),
@@ -390,9 +371,7 @@ class TestCsv:
     def test_bad_row_is_rejected(self, read, line, reason):
         got = read({"a.csv": b'a,b\n1,"x\ny"\n' + line + b'\n2,"z"\n3,5" disk\n'})
         assert got.rows == [{"a": 1, "b": "x\ny"}, {"a": 2, "b": "z"}, {"a": 3, "b": '5" disk'}]
-        assert [(r.key, r.place, reason in r.reason) for r in got.rejects] == [
-            ("a.csv:1", "a.csv, line 4", True)
-        ]
+        assert [(r.key, r.place, reason in r.reason) for r in got.rejects] == [("a.csv:1", "a.csv, line 4", True)]
 
     @pytest.mark.parametrize(
         ("cells", "kind"),
@@ -402,10 +381,7 @@ class TestCsv:
             ("1 0.5 1e-05 1700000000.123456 0.30000000000000004 1e+300", float),
             ("1.50 2.25 3", float),
             ("1.000000000000000056e-01 2.500000000000000000e+00", float),
-            *[
-                (f"42 {cell}", str)
-                for cell in ["0042", "+1", "-0", "null", "NA", "None", "nan", "12e3", "1_0"]
-            ],
+            *[(f"42 {cell}", str) for cell in ["0042", "+1", "-0", "null", "NA", "None", "nan", "12e3", "1_0"]],
             ("1.1 1.10", str),
             ("-1 18446744073709551615", str),
             ("1 99999999999999999999999", str),

@@ -25,9 +25,7 @@ def read(source, scratch):
 @pytest.mark.parametrize("seed", range(60))
 def test_lines_are_pythons_whatever_the_cut(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
-    text = "a" + "".join(
-        rng.choices(["a", "é", "😀", " ", "\ufeff", "\n", "\r\n", "\r"], k=rng.randrange(200))
-    )
+    text = "a" + "".join(rng.choices(["a", "é", "😀", " ", "\ufeff", "\n", "\r\n", "\r"], k=rng.randrange(200)))
     suffix = rng.choice(list(PACKERS))
     path = tmp_path / f"a.txt{suffix}"
     path.write_bytes(PACKERS[suffix](text.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "utf-32"]))))

@@ -158,3 +158,63 @@ def test_pack_keeps_every_token_in_order(tmp_path, drop):
     real = np.concatenate([example["ids"][: example["ids_length"]] for example in packed]).tolist()
     assert real == (tokens[: len(tokens) // 64 * 64] if drop else tokens)
     assert result.provenance["splits"]["train"]["filtered_by"].get("Pack remainder", 0) == drop
+
+
+class FirstOfEach:
+    def setup(self):
+        self.seen = set()
+
+    def __call__(self, example):
+        return example["n"] not in self.seen and not self.seen.add(example["n"])
+
+
+def test_the_sample_leaves_no_trace_in_functions_or_inputs(tmp_path):
+    counter = 0
+
+    def halve(row):
+        row["n"] /= 2
+        yield row
+
+    def count(example):
+        nonlocal counter
+        counter += 1
+        return {**example, "count": counter}
+
+    transforms = [bs.Filter(FirstOfEach()), bs.Map(count)]
+    result = build(tmp_path, bs.Generate(halve, numbered(300)), transforms=transforms, shuffle=False)
+    assert [(example["n"], example["count"]) for example in bs.load(result.path)] == [
+        (n / 2, n + 1) for n in range(300)
+    ]
+    with pytest.raises(bs.UsageError, match="iterator"):
+        bs.Generate(list, [iter("ab")])
+
+
+def test_generate_sets_its_callable_up(tmp_path):
+    class Repeating(Counting):
+        def __call__(self, n):
+            yield super().__call__({"n": n})
+
+    assert bs.load(build(tmp_path, bs.Generate(Repeating(tmp_path / "log"), [1])).path)[0]["n"] == 11
+
+
+def test_a_batch_that_is_tried_again_starts_from_its_own_values(tmp_path):
+    def extend(batch):
+        for ids in batch["ids"]:
+            ids.append(99 // (3 - ids[0]))
+        return batch
+
+    result = build(tmp_path, [{"ids": [n]} for n in range(5)], transforms=[bs.MapBatches(extend)], max_rejects=1)
+    assert sorted(example["ids"].tolist() for example in bs.load(result.path)) == [[0, 33], [1, 49], [2, 99], [4, -99]]
+
+
+def test_tensors_are_taken_as_they_are_when_yielded(tmp_path):
+    torch = pytest.importorskip("torch")
+
+    def embed(_):
+        total, weight = torch.zeros(1, dtype=torch.bfloat16), torch.ones(1, requires_grad=True)
+        for n in range(3):
+            total += 1
+            yield {"total": total, "scaled": weight * n}
+
+    ds = bs.load(build(tmp_path, bs.Generate(embed, [0]), shuffle=False).path)
+    assert [(example["total"][0], example["scaled"][0]) for example in ds] == [(1, 0), (2, 1), (3, 2)]

@@ -14,17 +14,7 @@ from beam_shards.ragged import Flags, Ragged
 from beam_shards.sources.lines import Block, Cut, Extent, cut_extent, read_batches, read_blocks
 from beam_shards.sources.rows import Rows, arrow_texts
 from beam_shards.sources.table.base import Format, Part
-from beam_shards.sources.table.csv_kernels import (
-    BROKEN,
-    COMMA,
-    EMPTY,
-    FILLED,
-    POINT,
-    REACH,
-    UNGROUPED,
-    WIDTH,
-    WORD,
-)
+from beam_shards.sources.table.csv_kernels import BROKEN, COMMA, EMPTY, FILLED, POINT, REACH, UNGROUPED, WIDTH, WORD
 from beam_shards.sources.table.csv_layout import STRAY_QUOTE, Cells, Dialect, Layout, find_layout
 from beam_shards.sources.table.csv_values import TEXT, Spelling, convert, needs_survey, spell, surveyed_dtype
 from beam_shards.storage.listing import File
@@ -48,9 +38,7 @@ class Csv(Format):
         spellings = {
             name: Spelling()
             for name in self._names
-            if settings.keeps(name)
-            and name not in (settings.files or ())
-            and needs_survey(self.features.get(name))
+            if settings.keeps(name) and name not in (settings.files or ()) and needs_survey(self.features.get(name))
         }
         for layout in self._layouts.values():
             blocks = read_blocks(layout.extent, layout.dialect.split)
@@ -76,9 +64,7 @@ class Csv(Format):
             spelling.add(cells[own], notes[own], decimals[own])
             spelling.has_missing |= not cells.present[own].all()
             if spelling.notes & COMMA and not spelling.notes & WORD:
-                spelling.outside_semicolons |= layout.dialect.delimiter != ";" and bool(
-                    (notes[own] & COMMA).any()
-                )
+                spelling.outside_semicolons |= layout.dialect.delimiter != ";" and bool((notes[own] & COMMA).any())
                 if not spelling.comma:
                     row = int(np.argmax(notes[own] & COMMA))
                     spelling.comma = block.place(int(good[row])), cells[own][row : row + 1].to_texts()[0]
@@ -102,9 +88,7 @@ class Csv(Format):
 
     def columns(self) -> list[str]:
         unnamed = {name for layout in self._layouts.values() for name in layout.unnamed}
-        blank = {
-            name for name in unnamed & self._spellings.keys() if not self._spellings[name].notes & FILLED
-        }
+        blank = {name for name in unnamed & self._spellings.keys() if not self._spellings[name].notes & FILLED}
         return [name for name in self._names if name not in blank]
 
     def hints(self) -> dict[str, Feature]:

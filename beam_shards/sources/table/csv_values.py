@@ -19,16 +19,7 @@ from beam_shards.features.time import Date, Timestamp
 from beam_shards.ragged import Ints, Ragged
 from beam_shards.sources.rows import arrow_texts
 from beam_shards.sources.table import csv_kernels
-from beam_shards.sources.table.csv_kernels import (
-    COMMA,
-    EMPTY,
-    EXPONENT,
-    FILLED,
-    NEGATIVE,
-    PADDED,
-    POINT,
-    WORD,
-)
+from beam_shards.sources.table.csv_kernels import COMMA, EMPTY, EXPONENT, FILLED, NEGATIVE, PADDED, POINT, WORD
 from beam_shards.sources.table.json import parse_json
 
 TEXT = "string"
@@ -152,10 +143,7 @@ def _to_dtype(texts: Any, dtype: str) -> Any:
     if dtype.startswith("float"):
         numbers = texts.cast("float64")
         infinite = np.isinf(to_numbers(numbers.drop_null(), np.dtype(np.float64)))
-        if (
-            infinite.any()
-            and pc.any(pc.match_substring_regex(texts.filter(pc.is_inf(numbers)), "[0-9]")).as_py()
-        ):
+        if infinite.any() and pc.any(pc.match_substring_regex(texts.filter(pc.is_inf(numbers)), "[0-9]")).as_py():
             raise pa.ArrowInvalid("too large for a float")
         return numbers
     wide = dtype if dtype in ("bool", "uint64") else "int64"

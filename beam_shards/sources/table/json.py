@@ -82,9 +82,7 @@ def _parse_row(data: bytes) -> Example:
         raise InputError("is a list, not a JSON object; if the whole file is one list, pass format='json'")
     row = parse_json(data)
     if type(row) is not dict:
-        raise InputError(
-            f'is {data[:30].decode(errors="replace")}, not a JSON object; write {{"name": value}}'
-        )
+        raise InputError(f'is {data[:30].decode(errors="replace")}, not a JSON object; write {{"name": value}}')
     return row
 
 
@@ -126,9 +124,7 @@ class JsonRecords(Format):
                         f"{file.name}: its rows have more than the limit of {MOST_COLUMNS:,} different "
                         "fields; declare the features to keep"
                     )
-        return {
-            name: [*shapes.values()] + [None] * (counts[name] < total) for name, shapes in samples.items()
-        }
+        return {name: [*shapes.values()] + [None] * (counts[name] < total) for name, shapes in samples.items()}
 
     def columns(self) -> list[str] | None:
         return None if self.features else list(self._samples)

@@ -7,15 +7,7 @@ from typing import Any, NamedTuple
 from beam_shards.features.base import Feature
 from beam_shards.features.label import ClassLabel
 from beam_shards.features.tensor import Scalar, Tensor
-from beam_shards.sources.lines import (
-    Block,
-    Cut,
-    Extent,
-    cut_extent,
-    read_batches,
-    read_blocks,
-    split_filled_lines,
-)
+from beam_shards.sources.lines import Block, Cut, Extent, cut_extent, read_batches, read_blocks, split_filled_lines
 from beam_shards.sources.rows import Rows
 from beam_shards.sources.table.base import Format, Part
 from beam_shards.storage.listing import File
@@ -33,9 +25,7 @@ class ImageList(Format):
     """A part's layout says whether labels are lists, and whether they are floats."""
 
     def columns(self) -> list[str]:
-        return ["label", "path"] + ["id"] * (
-            self.settings.key == "id" or "id" in (self.settings.columns or ())
-        )
+        return ["label", "path"] + ["id"] * (self.settings.key == "id" or "id" in (self.settings.columns or ()))
 
     @cached_property
     def _label(self) -> Feature:
@@ -64,9 +54,7 @@ class ImageList(Format):
         many, floats = layout
         for block in read_batches(extent, split_filled_lines):
             parsed = list(_lines(block))
-            faults = {
-                row: _MALFORMED for row, line in enumerate(parsed) if not line
-            } | block.encoding_faults()
+            faults = {row: _MALFORMED for row, line in enumerate(parsed) if not line} | block.encoding_faults()
             lines = [line or _Line("", [], "") for line in parsed]
             labels = [list(map(float, line.labels)) if floats else line.labels for line in lines]
             columns: dict[str, list[Any]] = {

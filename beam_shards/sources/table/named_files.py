@@ -33,9 +33,7 @@ def load_files(batch: Batch, roots: Mapping[str, storage.PathLike]) -> Iterator[
         for name, root in roots.items()
     ]
     for row, contents in enumerate(zip(*columns, strict=True)):
-        faults = [
-            f"{name!r} {c}" for name, c in zip(roots, contents, strict=True) if isinstance(c, InputError)
-        ]
+        faults = [f"{name!r} {c}" for name, c in zip(roots, contents, strict=True) if isinstance(c, InputError)]
         if faults:
             rejects.append(Reject(batch.key_texts[row], faults[0], batch.place(row) if batch.place else ""))
             continue

@@ -126,9 +126,7 @@ class Parquet(Format):
                 yield from self._copy(whole, layout, cut)
             else:
                 for start, stop in itertools.pairwise(rows * n // count for n in range(count + 1)):
-                    yield Part(
-                        whole._replace(start=start, stop=stop, row=row + start), weight // count, layout
-                    )
+                    yield Part(whole._replace(start=start, stop=stop, row=row + start), weight // count, layout)
             row += rows
 
     def _copy(self, whole: Extent, layout: dict[str, Any], cut: Cut) -> Iterator[Part]:
@@ -138,10 +136,7 @@ class Parquet(Format):
         row = whole.row
         for first in batches:
             path, rows, weight = cut.new_copy(), 0, 0
-            with (
-                storage.at(path).create(path) as copy,
-                pa.ipc.new_stream(_Sink(copy), first.schema) as stream,
-            ):
+            with storage.at(path).create(path) as copy, pa.ipc.new_stream(_Sink(copy), first.schema) as stream:
                 for batch in itertools.chain([first], batches):
                     stream.write_batch(batch)
                     rows += len(batch)
@@ -203,15 +198,13 @@ def _open(name: str, path: str) -> Iterator[tuple[Any, bool]]:
     """Give a reader, and whether the file as a whole had to be expanded for it."""
     with contextlib.ExitStack() as stack:
         file: Any = stack.enter_context(storage.at(path).open(path))
-        codec = not name.lower().endswith(".parquet") and codec_of(storage.at(path).read(path, 0, 4))
+        codec = codec_of(storage.at(path).read(path, 0, 4))
         if codec:
             packed, file = file, stack.enter_context(tempfile.TemporaryFile())
             file.writelines(expand(packed, codec, path))
         try:
             # Without a buffer size, Arrow holds a whole row group's compressed bytes.
-            reader = pq.ParquetFile(
-                file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
-            )
+            reader = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
             yield reader, bool(codec)
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, MemoryError):

@@ -46,11 +46,7 @@ class Settings:
         storage.normalize(self.pattern)
         check_encoding(self.encoding)
         self._check("key", isinstance(self.key, str | None), "a column's name")
-        self._check(
-            "records",
-            self.records is False or isinstance(self.records, str | None),
-            "a list's name, or False",
-        )
+        self._check("records", self.records is False or isinstance(self.records, str | None), "a list's name, or False")
         self._check("files", isinstance(self.files, Mapping | None), "like {'image': 'data/images'}")
         for root in (self.files or {}).values():
             storage.normalize(root)

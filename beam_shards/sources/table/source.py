@@ -122,9 +122,7 @@ class _Plan:
                         f"which the table lacks; {choices(name, known)}"
                     )
         if KEY in known and table.keeps(KEY) and table.key != KEY:
-            raise InputError(
-                f"{table.pattern}: no field may be called {KEY!r}; pass key={KEY!r}, or columns="
-            )
+            raise InputError(f"{table.pattern}: no field may be called {KEY!r}; pass key={KEY!r}, or columns=")
         return [name for name in table.columns or known if name != KEY]
 
     def hints(self) -> dict[str, Feature]:
