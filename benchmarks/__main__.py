@@ -121,7 +121,7 @@ def _prepare(chosen: Sequence[Row], workspace: Workspace) -> None:
 def _warm_up(workspace: Workspace) -> None:
     # If this fails, so will the rows, and they say why.
     with suppress(FailedError):
-        workspace.time(Job("warm-up", "ours.build:warm_up"))
+        workspace.time(Job("warm-up", "ours.prepare:warm_up"), "warm-up")
 
 
 if __name__ == "__main__":

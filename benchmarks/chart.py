@@ -6,7 +6,7 @@ from html import escape
 
 from benchmarks.results import Result
 
-_WIDTH, _LEFT, _RIGHT, _TOP, _STEP = 760, 400, 705, 52, 20
+_WIDTH, _LEFT, _RIGHT, _TOP, _STEP = 760, 400, 690, 52, 20
 _LOWEST, _HIGHEST = 0.25, 32
 _COLOURS = {True: "#2b7bba", False: "#d9730d"}
 
@@ -33,7 +33,7 @@ def render(results: Mapping[str, Result]) -> str:
             _text(_LEFT - 8, y + 14, goal["other"]["label"], 'text-anchor="end" fill="#666"'),
             f'<path d="M{level} {y + 10}H{end}" stroke="{_COLOURS[goal["met"]]}" stroke-width="12"/>',
             f'<path d="M{target} {y + 2}v16" stroke="#000" stroke-width="2"/>',
-            _text(max(end, target) + 6, y + 14, f"{goal['value']:.2f}x"),
+            _text(_WIDTH - 10, y + 14, f"{goal['value']:.2f}x", 'text-anchor="end"'),
         ]
     return "\n".join([*parts, "</svg>\n"])
 

@@ -15,7 +15,10 @@ class Job:
     call: str | tuple[Any, ...]
     """`module:function` in this package, or the words after `beam-shards`, where `{out}` is the output."""
     args: Mapping[str, Any] = field(default_factory=dict)
-    """The function's arguments beside `out`, an empty folder. An `Input` arrives as its path."""
+    """The function's arguments beside `out`, an empty folder. An `Input` arrives as its path.
+
+    A command gets each as `--set name=value`, or as an option if its name starts with dashes.
+    """
     reader: str | None = None
     """`module:function` that reads the examples back, for the check."""
     reads: "Input | Served | str" = ""

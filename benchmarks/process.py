@@ -27,6 +27,7 @@ _SETTINGS = {
     "LITDATA_DISABLE_VERSION_CHECK": "1",
     "NO_GCE_CHECK": "true",
     "no_proxy": "127.0.0.1",
+    "PYTHONPATH": str(ROOT),
     "CUDA_VISIBLE_DEVICES": "",
     "TF_CPP_MIN_LOG_LEVEL": "2",
     # Without .pyc files imports take several times as long.
@@ -45,7 +46,10 @@ def run(command: Sequence[str], log: Path, kill_after: float | None = None, pati
     longer than `patience` seconds has failed.
     """
     log.parent.mkdir(parents=True, exist_ok=True)
+    # A new file, read back through its own handle: another session may use the same name meanwhile.
+    log.unlink(missing_ok=True)
     with log.open("w") as output:
+        written = log.open(errors="replace")
         print(shlex.join(command), file=output, flush=True)
         start = time.perf_counter()
         child = subprocess.Popen(
@@ -67,7 +71,8 @@ def run(command: Sequence[str], log: Path, kill_after: float | None = None, pati
         _kill_group(child.pid)
     watcher.join()
     child.returncode = os.waitstatus_to_exitcode(status)
-    lines = log.read_text(errors="replace").strip().splitlines()
+    with written:
+        lines = written.read().strip().splitlines()
     if seconds >= patience:
         raise FailedError(f"stopped after {patience:g} s (logs/{log.name})")
     if kill_after is not None and child.returncode == 0:

@@ -49,17 +49,18 @@ def measure(group: Sequence[Row], workspace: Workspace, repeat: int, check: bool
             if outcome.problem or (job.slow and turn >= math.ceil(repeat / 3)):
                 continue
             row = owners[job]
+            name = f"{row.name}: {job.label}"
             try:
                 workspace.warm(job)
-                outcome.runs.append(workspace.time(job, _kill_after(job, outcomes)))
+                outcome.runs.append(workspace.time(job, name, _kill_after(job, outcomes)))
                 if check and turn == 0 and job.reader and row.kind:
-                    outcome.summary = workspace.summarize(job, row.kind)
+                    outcome.summary = workspace.summarize(job, name, row.kind)
             except NotInstalledError as error:
                 outcome.problem = f"could not be installed: {error}"
             except FailedError as error:
                 outcome.problem, outcome.failed = f"failed: {error}", True
             news = outcome.problem or f"{outcome.runs[-1]['seconds']:.3f} s"
-            print(f"{row.name} {turn + 1}/{repeat}: {job.label}: {news}", file=sys.stderr)
+            print(f"{turn + 1}/{repeat} {name}: {news}", file=sys.stderr)
     return outcomes
 
 

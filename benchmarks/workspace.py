@@ -32,24 +32,26 @@ class Workspace(ExitStack):
         if not keep:
             self.callback(shutil.rmtree, self.session, ignore_errors=True)
 
-    def time(self, job: Job, kill_after: float | None = None) -> dict[str, Any]:
-        """Run `job` and return its figures. Its output stays until the next job."""
+    def time(self, job: Job, name: str, kill_after: float | None = None) -> dict[str, Any]:
+        """Run `job` and return its figures. Its log is called `name`; its output stays until the next job."""
         command = self._command(job, self.out)
         _empty(self.out)
         if job.starts_from:
             shutil.copytree(self.make(job.starts_from), self.out, dirs_exist_ok=True)
         if kill_after is not None:
-            process.run(command, self._log(f"{job.label} killed"), kill_after)
+            process.run(command, self._log(f"{name} killed"), kill_after)
+            if any(self.out.glob("*/*/manifest.json")):
+                raise process.FailedError("it had committed by the time it was killed")
         # No job should pay for writing back another's pages.
         os.sync()
-        return process.run(command, self._log(job.label))
+        return process.run(command, self._log(name))
 
-    def summarize(self, job: Job, kind: str) -> dict[str, Any]:
+    def summarize(self, job: Job, name: str, kind: str) -> dict[str, Any]:
         """Return the `count` and `digest` of the examples of the job that ran last."""
         source = str(self.out / job.reads) if isinstance(job.reads, str) else job.reads
         args = {"reader": job.reader, "source": source, "kind": kind}
         check = Job("check", "examples:summarize", args, environment=job.environment)
-        return process.run(self._command(check, self.out), self._log(f"{job.label} check"))
+        return process.run(self._command(check, self.out), self._log(f"{name} check"))
 
     def make(self, wanted: Input) -> Path:
         """Return the input's folder, filling it first unless that is done."""
@@ -97,12 +99,14 @@ class Workspace(ExitStack):
         return server.stdout.readline().decode().strip()
 
     def _command(self, job: Job, out: Path) -> list[str]:
+        args = {name: self._resolve(value) for name, value in job.args.items()}
         if isinstance(job.call, tuple):
             words = [str(out) if word == "{out}" else self._resolve(word) for word in job.call]
+            for name, value in args.items():
+                words += [name, str(value)] if name.startswith("--") else ["--set", f"{name}={value}"]
             return [str(Path(sys.executable).with_name("beam-shards")), *words]
         python = interpreter(job.environment, self.folder)
-        args = {name: self._resolve(value) for name, value in job.args.items()} | {"out": str(out)}
-        return [python, "-m", "benchmarks.job", job.call, json.dumps(args)]
+        return [python, "-m", "benchmarks.job", job.call, json.dumps(args | {"out": str(out)})]
 
     def _resolve(self, value: Any) -> Any:
         if isinstance(value, Served):

@@ -1,4 +1,4 @@
-"""The datasets that we build. `beam-shards build` takes this file too."""
+"""The datasets that we build: the file given to `beam-shards build`."""
 
 from typing import Any
 

@@ -59,9 +59,9 @@ def count_of(made: Input) -> int:
 
 
 def build(builder: str, format: str = "tfrecord", label: str = "beam_shards", **args: Any) -> Job:
-    """Build one of `ours.builders`."""
-    args = {"builder": builder, "format": format, **args}
-    return Job(label, "ours.build:build", args, reader=f"outputs:{format}")
+    """Build one of `ours.builders` with the command."""
+    words = ("build", f"benchmarks/ours/builders.py:{builder}", "--out", "{out}")
+    return Job(label, words, {"format": format, **args}, reader=f"outputs:{format}")
 
 
 def built(builder: str, format: str = "tfrecord", **args: Any) -> Input:

@@ -47,7 +47,7 @@ class _Data:
 def rows(inputs: Inputs) -> Iterator[Row]:
     thumbnails = inputs.thumbnails(20_000)
     yield from _bytes(_Data(thumbnails, "photos"))
-    yield from _decoded(_Data(inputs.thumbnails(3_000), "decoded"))
+    yield from _decoded(_Data(inputs.thumbnails(6_000), "decoded"))
     yield from _tokens(_Data(inputs.table("tokens", 60_000), "tokens"))
     yield from _remote_read(_Data(thumbnails, "photos", served=True))
     yield _remote_build(inputs.icons(5_000, flat=True))
@@ -71,7 +71,7 @@ def _bytes(data: _Data) -> Iterator[Row]:
     ]
     goals = [Versus(data.against("hf", "batches", "Hugging Face, ds[indices]"), 2), *indexed]
     yield from data.rows("read-random", f"{title}, shuffled batches", "batches", goals)
-    goals = [also(data.against("hf", "by_index", "Hugging Face, ds[i]"), 2), *indexed]
+    goals = [Versus(data.against("hf", "by_index", "Hugging Face, ds[i]"), 2), *indexed]
     yield from data.rows("read-index", f"{title}, `ds[i]` at random", "by_index", goals)
 
 

@@ -26,7 +26,7 @@ def _tenfold(name: str, large: Row, builder: str, tenth: Input) -> Row:
 
 def _workers(resize: Row) -> Row:
     def using(workers: int, label: str) -> Job:
-        return replace(resize.ours, label=label, args={**resize.ours.args, "workers": workers})
+        return replace(resize.ours, label=label, args={**resize.ours.args, "--workers": workers})
 
     two = resize.ours if CORES == 2 else using(2, "two workers")
     goals = [Versus(using(1, "one worker"), 1.7)]

@@ -10,7 +10,7 @@ from benchmarks.rows.common import Inputs, build, built, count_of
 def rows(inputs: Inputs) -> Iterator[Row]:
     photos = inputs.photos(30_000)
     count = count_of(photos)
-    edit = Job("edit", "ours.build:edit_after_build", {"source": photos, "share": 0.01})
+    edit = Job("edit", "ours.prepare:edit_after_build", {"source": photos, "share": 0.01})
     edited = Input("edited", edit, kept=False)
     resize = build("Resized", source=edited / "photos")
     full = replace(resize, label="our full build", slow=True)
@@ -20,7 +20,8 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     yield Row("rerun-killed", title, count, ours, [Versus(full, at_most=0.35)], "photos")
 
     ours = replace(
-        build("Resized", source=edited / "photos", base="1.0.0"),
+        resize,
+        args={**resize.args, "--base": "1.0.0", "--version": "1.1.0"},
         starts_from=edited / "built",
         reads="bench/1.1.0",
     )
