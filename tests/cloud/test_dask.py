@@ -100,7 +100,7 @@ def test_units_run_on_both_workers(dask, tmp_path):
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_duplicate_key_is_our_own_error(dask, tmp_path, shuffle):
     source = bs.Generate(lambda n: [(f"key {n % 3}", {"n": n})], range(4))
-    with pytest.raises(InputError, match=r"^train: two examples have the key 'key 0': input 0 and input 3; .* own$"):
+    with pytest.raises(InputError, match=r"^train: two examples have the key 'key 0': input 0 and input 3; .* b/$"):
         build(tmp_path, source, shuffle=shuffle, beam_args=dask.args)
 
 

@@ -30,5 +30,5 @@ def test_bundles_that_run_twice_give_the_local_bytes(args, tmp_path):
 
 def test_error_in_a_worker_is_our_own(args, tmp_path):
     source = bs.Generate(lambda n: [("same", {"n": n})], range(2))
-    with pytest.raises(InputError, match=r"^train: two examples have the key 'same'.* own$"):
+    with pytest.raises(InputError, match=r"^train: two examples have the key 'same'.* b/$"):
         build(tmp_path / "out", source, beam_args=args)
