@@ -27,6 +27,11 @@ _GATHERED_ROWS = BATCH_ROWS // 4  # Python's objects are several times their con
 Example = dict[str, Any]
 
 
+def batch_bytes(fields: int) -> int:
+    """Each column of a batch has a fixed cost, so a wide table takes larger batches."""
+    return min(max(BATCH_BYTES, fields << 14), 16 * BATCH_BYTES)
+
+
 class Reject(NamedTuple):
     """An example that was left out. `place` is its file and line, where the key does not say."""
 

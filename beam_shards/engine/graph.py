@@ -22,12 +22,14 @@ _IDLE = "idle"
 
 
 class _Lay(beam.DoFn):  # type: ignore[misc]
-    def __init__(self, workers: Workers, round: int) -> None:
-        self._workers, self._round = workers, round
+    """Gives a round's units by name; with `alone`, each as a group of one, as if it had been through a GroupByKey."""
+
+    def __init__(self, workers: Workers, round: int, alone: bool) -> None:
+        self._workers, self._round, self._alone = workers, round, alone
 
     def process(self, group: tuple[str, Iterable[Any]]) -> Iterator[tuple[str, Any]]:
         for message in () if group[0] == _IDLE else self._workers.lay(self._round, group[1]):
-            yield getattr(message, "name", ""), message
+            yield getattr(message, "name", ""), [message] if self._alone else message
 
 
 class _Scatter(beam.DoFn):  # type: ignore[misc]
@@ -68,10 +70,6 @@ class _Run(beam.DoFn):  # type: ignore[misc]
             yield "", result
 
 
-def _alone(pair: tuple[str, Any]) -> tuple[str, list[Any]]:
-    return pair[0], [pair[1]]
-
-
 def _deal(pair: Any, split: str, partitions: int) -> tuple[str, Any]:
     key = str(pair[0]) if isinstance(pair, tuple) and pair else ""
     return produce_name(split, xxhash.xxh3_64_intdigest(key.encode(errors="replace"), 1) % partitions), pair
@@ -89,7 +87,8 @@ def attach(pipeline: Any, job: Job, workers: Workers, width: int = 1) -> Any:
     ]
     flow = pipeline | "Start" >> beam.Create([("", [""]), *((_IDLE, [""]) for _ in range(width - 1))])
     for round, (step, stage) in enumerate(ROUNDS):
-        flow |= step >> beam.ParDo(_Lay(workers, round)).with_output_types(keyed)
+        spread = job.distributed or (round == 0 and bool(foreign))
+        flow |= step >> beam.ParDo(_Lay(workers, round, alone=not spread)).with_output_types(keyed)
         if stage is None:
             break
         if job.distributed and stage in ("Sift", "Write"):
@@ -97,8 +96,8 @@ def attach(pipeline: Any, job: Job, workers: Workers, width: int = 1) -> Any:
             flow |= f"Scatter for {stage}" >> beam.ParDo(_Scatter(workers)).with_output_types(keyed)
         if round == 0 and foreign:
             flow = [flow, *foreign] | "Join sources" >> beam.Flatten()
-        grouped = job.distributed or (round == 0 and foreign)
-        flow |= f"Spread {stage}" >> (beam.GroupByKey() if grouped else beam.Map(_alone))
+        if spread:
+            flow |= f"Spread {stage}" >> beam.GroupByKey()
         flow |= stage >> beam.ParDo(_Run(workers)).with_output_types(keyed)
         flow |= f"Await {stage}" >> beam.GroupByKey()
     return flow

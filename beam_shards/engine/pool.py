@@ -68,12 +68,28 @@ def _relay(reports: Any, bar: progress.Bar) -> None:
             bar.advance(*reports.recv())
 
 
-_worker: tuple[Parcel, Callable[[int, int], None]]
+class _Reporter:
+    """Sends progress to the driver a few times a second. Each message wakes it, on a core that a worker wants."""
+
+    def __init__(self, sender: Any) -> None:
+        self._sender, self._examples, self._size, self._sent = sender, 0, 0, 0.0
+
+    def __call__(self, examples: int, size: int) -> None:
+        self._examples, self._size = self._examples + examples, self._size + size
+        if time.monotonic() - self._sent > 0.1:
+            self.flush()
+
+    def flush(self) -> None:
+        self._sender.send((self._examples, self._size))
+        self._examples, self._size, self._sent = 0, 0, time.monotonic()
+
+
+_worker: tuple[Parcel, _Reporter]
 
 
 def _begin(parcel: Parcel, sender: Any, parent: int) -> None:
     global _worker
-    _worker = parcel, lambda *counts: sender.send(counts)
+    _worker = parcel, _Reporter(sender)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle.
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     keep_freed_memory()
@@ -81,6 +97,7 @@ def _begin(parcel: Parcel, sender: Any, parent: int) -> None:
     stages()
     Ragged.of_bytes([]).hashes()  # Load Numba now, while the first worker plans.
     gc.freeze()
+    gc.set_threshold(50_000)  # A batch is thousands of dicts, and at the usual 700 would be searched many times over.
     gc.enable()
 
 
@@ -93,4 +110,6 @@ def _exit_with(parent: int) -> None:
 def _call(name: str, *args: Any) -> Any:
     parcel, report = _worker
     with progress.reporting_to(report):
-        return getattr(stages(), name)(parcel.open(), *args)
+        result = getattr(stages(), name)(parcel.open(), *args)
+    report.flush()
+    return result

@@ -76,6 +76,16 @@ class Image(Feature):
     def _decode(self, column: Ragged) -> list[Any]:
         return list(map(self.to_array, column.to_bytes()))
 
+    def decode_together(self, column: Ragged) -> Array | list[Array]:
+        """Return one array if all images have one shape. Each is copied in at once, and its memory serves the next."""
+        out: Any = []
+        for row, pixels in enumerate(map(self.to_array, column.to_bytes())):
+            out = out if row else np.empty((len(column), *pixels.shape), pixels.dtype)
+            if (pixels.shape, pixels.dtype) != (out.shape[1:], out.dtype):
+                return self._decode(column)
+            out[row] = pixels
+        return out  # type: ignore[no-any-return]
+
     @property
     def is_media(self) -> bool:
         return True

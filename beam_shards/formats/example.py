@@ -21,7 +21,8 @@ def wire_names(schema: Mapping[str, Feature]) -> list[tuple[str, Wire]]:
 
 
 def encode(schema: Mapping[str, Feature], columns: Mapping[str, Ragged]) -> Ragged:
-    code = kernels.example
+    """Return the messages, each with room around it for TFRecord's framing, which then needs no copy."""
+    code, head, tail = kernels.example, kernels.tfrecord.HEAD_BYTES, kernels.tfrecord.TAIL_BYTES
     wired = (column for name, feature in schema.items() for column in feature.to_wires(columns[name]))
     entries = {
         name.encode(): (KINDS[wire], *_list_bodies(wire, column))
@@ -31,13 +32,13 @@ def encode(schema: Mapping[str, Feature], columns: Mapping[str, Ragged]) -> Ragg
     for label, (_, wrap, body) in entries.items():
         code.add_entry_sizes(body.starts, body.stops, body.present, len(label), wrap, sizes)
     offsets = np.empty(len(sizes) + 1, np.int64)
-    code.place_examples(sizes, offsets)
-    out, cursors = np.empty(offsets[-1], np.uint8), offsets[:-1].copy()
+    code.place_examples(sizes, head + tail, offsets)
+    out, cursors = np.empty(offsets[-1], np.uint8), offsets[:-1] + head
     code.begin_examples(sizes, out, cursors)
     for label in sorted(entries):
         kind, wrap, body = entries[label]
         code.write_entries(*body.spans, body.present, np.frombuffer(label, np.uint8), kind, wrap, out, cursors)
-    return Ragged.of_offsets(out, offsets)
+    return Ragged(out, offsets[:-1] + head, cursors)
 
 
 def _list_bodies(wire: Wire, column: Ragged) -> tuple[int, Ragged]:

@@ -46,6 +46,11 @@ class Records:
     def payloads(self) -> Ragged:
         return self._values if isinstance(self._values, Ragged) else example.encode(self.schema, self._values)
 
+    @property
+    def payloads_have_room(self) -> bool:
+        """Whether the payloads lie as `example.encode` leaves them."""
+        return not isinstance(self._values, Ragged)
+
     @cached_property
     def hashes(self) -> NDArray[np.uint64]:
         """Each example's content hash, which depends on neither its key nor the format."""

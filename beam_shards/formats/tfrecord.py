@@ -45,8 +45,11 @@ class TFRecord(Format):
     def encode(self, records: Records, first_row: int) -> Ragged:
         payloads = records.payloads
         offsets = offsets_of(payloads.lengths + kernels.tfrecord.HEAD_BYTES + kernels.tfrecord.TAIL_BYTES)
-        out = np.empty(offsets[-1], np.uint8)
-        kernels.tfrecord.frame(*payloads.spans, out, offsets)
+        if records.payloads_have_room:
+            out = payloads.values
+        else:
+            payloads.copy_to(out := np.empty(offsets[-1], np.uint8), offsets + kernels.tfrecord.HEAD_BYTES)
+        kernels.tfrecord.frame(out, offsets)
         return Ragged.of_offsets(out, offsets)
 
     def decode(self, records: Ragged, schema: Schema, fields: Sequence[str]) -> dict[str, Ragged]:

@@ -18,6 +18,7 @@ from beam_shards.kernels.machine import (
     OutFlags,
     OutInts,
     OutTable,
+    brief_kernel,
     helper,
     kernel,
     leading_zeros,
@@ -105,11 +106,11 @@ def add_entry_sizes(starts: Ints, stops: Ints, present: Flags, name_size: int, w
 
 
 @kernel
-def place_examples(sizes: Ints, offsets: OutInts) -> None:
-    """Note where each Example begins, given the size of its Features, and then the total."""
+def place_examples(sizes: Ints, gap: int, offsets: OutInts) -> None:
+    """Note where each Example begins, given the size of its Features and a gap after it, and then the total."""
     offsets[0] = 0
     for row in range(len(sizes)):
-        offsets[row + 1] = offsets[row] + _with_head(sizes[row])
+        offsets[row + 1] = offsets[row] + _with_head(sizes[row]) + gap
 
 
 @kernel
@@ -197,7 +198,7 @@ def _note_runs(data: Bytes, at: int, stop: int, runs: OutTable, count: int) -> t
     return kind, count
 
 
-@kernel
+@brief_kernel
 def parse(data: Bytes, starts: Ints, stops: Ints, features: OutTable, runs: OutTable) -> tuple[int, int]:
     """List every Feature and every run, as far as the tables have room, and return how many there are.
 
@@ -242,7 +243,7 @@ def parse(data: Bytes, starts: Ints, stops: Ints, features: OutTable, runs: OutT
     return count, run_count
 
 
-@kernel
+@brief_kernel
 def select(chosen: Ints, features: OutTable, kind: int, out: OutTable, present: OutFlags) -> bool:
     """Note the range of Features that ends at each chosen one, if any. Say whether all are of this kind."""
     for row in range(len(chosen)):
@@ -255,7 +256,7 @@ def select(chosen: Ints, features: OutTable, kind: int, out: OutTable, present: 
     return True
 
 
-@kernel
+@brief_kernel
 def single_runs(starts: Ints, stops: Ints, present: Flags, runs: OutTable, may_lack: bool, out: OutTable) -> bool:
     """Note the bytes of each row's one run, and say whether every row has just one."""
     for row in range(len(starts)):

@@ -1,6 +1,6 @@
 """Look records up in the rows of indexes, which `sidecars/index.py` describes."""
 
-from beam_shards.kernels.machine import Bytes, Ints, OutTable, helper, kernel, load32
+from beam_shards.kernels.machine import Bytes, Ints, OutTable, brief_kernel, helper, load32
 
 SHARD, FIRST, COUNT, KEY_START, KEY_SIZE, START, SIZE = range(7)
 """The columns of a table of runs: records that follow each other in one shard."""
@@ -12,7 +12,7 @@ _KEY_END = 8
 _MOST_BYTES = 1 << 32
 
 
-@kernel
+@brief_kernel
 def find_runs(positions: Ints, shard_starts: Ints, runs: OutTable) -> int:
     count, shard = 0, 0
     for row in range(len(positions)):
@@ -34,7 +34,7 @@ def _load64(data: Bytes, at: int) -> int:
     return load32(data, at) | load32(data, at + 4) << 32
 
 
-@kernel
+@brief_kernel
 def place_runs(
     rows: Bytes, row_size: int, end: int, shard_starts: Ints, runs: OutTable, count: int, out: OutTable
 ) -> int:

@@ -51,14 +51,14 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
         return super().load_overload(signature, idle)
 
 
-def kernel(function: Callable[P, R]) -> Callable[P, R]:
+def kernel(function: Callable[P, R], nogil: bool = True) -> Callable[P, R]:
     """Compile a function on its first call, once, for its annotated types. It runs without the GIL."""
 
     @functools.cache
     def compiled() -> Callable[..., R]:
         annotations = [p.annotation for p in inspect.signature(function).parameters.values()]
         signature = tuple(_SCALARS.get(kind) or get_args(kind)[1] for kind in annotations)
-        dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+        dispatcher = numba.njit(nogil=nogil, **_OPTIONS)(function)
         dispatcher._cache = _QuickCache(function)
         dispatcher.compile(signature)
         dispatcher.disable_compile()
@@ -69,6 +69,11 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
         return compiled()(*args)
 
     return call
+
+
+def brief_kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """A kernel that keeps the GIL, because it is over sooner than another thread would hand that back."""
+    return kernel(function, nogil=False)
 
 
 def helper(function: Callable[P, R]) -> Callable[P, R]:

@@ -8,6 +8,7 @@ from beam_shards.kernels.machine import (
     OutFlags,
     OutInts,
     OutTable,
+    brief_kernel,
     crc32c,
     helper,
     kernel,
@@ -70,7 +71,7 @@ def write_decimals(numbers: Ints, signed: bool, out: OutBytes, width: int, start
         starts[row] = at
 
 
-@kernel
+@brief_kernel
 def read_decimals(data: Bytes, starts: Ints, stops: Ints, out: OutInts) -> None:
     """Read what `write_decimals` wrote."""
     for row in range(len(starts)):
@@ -89,7 +90,7 @@ def same(left: Bytes, left_at: int, right: Bytes, right_at: int, size: int) -> b
     return step == size
 
 
-@kernel
+@brief_kernel
 def locate(data: Bytes, starts: Ints, stops: Ints, groups: Ints, names: Bytes, offsets: Ints, out: OutTable) -> None:
     """Set `out[name, groups[row]] = row` for each span that spells a name.
 

@@ -12,6 +12,7 @@ from beam_shards.kernels.machine import (
     OutBytes,
     OutInts,
     OutTable,
+    brief_kernel,
     helper,
     kernel,
     load8,
@@ -102,7 +103,7 @@ def write_members(
         cursors[row] = at + BLOCK + size + -size % BLOCK
 
 
-@kernel
+@brief_kernel
 def list_members(data: Bytes, starts: Ints, stops: Ints, members: OutTable) -> int:
     """List the members of each record and return how many, or -1 if one runs past its record.
 

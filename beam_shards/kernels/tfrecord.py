@@ -3,7 +3,7 @@
 A check is a CRC-32C, rotated right by 15 bits, plus 0xA282EAD8.
 """
 
-from beam_shards.kernels.machine import Bytes, Ints, OutBytes, crc32c, helper, kernel, memcpy, store32
+from beam_shards.kernels.machine import Bytes, Ints, OutBytes, crc32c, helper, kernel, store32
 
 HEAD_BYTES, TAIL_BYTES = 12, 4
 
@@ -15,11 +15,11 @@ def masked_crc(data: Bytes, at: int, size: int) -> int:
 
 
 @kernel
-def frame(data: Bytes, starts: Ints, stops: Ints, out: OutBytes, places: Ints) -> None:
-    for row in range(len(starts)):
-        at, size = places[row], stops[row] - starts[row]
+def frame(out: OutBytes, offsets: Ints) -> None:
+    """Fill in the head and the tail of each record, whose payload is in place."""
+    for row in range(len(offsets) - 1):
+        at, size = offsets[row], offsets[row + 1] - offsets[row] - HEAD_BYTES - TAIL_BYTES
         store32(out, at, size)
         store32(out, at + 4, size >> 32)
         store32(out, at + 8, masked_crc(out, at, 8))
-        memcpy(out, at + HEAD_BYTES, data, starts[row], size)
-        store32(out, at + HEAD_BYTES + size, masked_crc(data, starts[row], size))
+        store32(out, at + HEAD_BYTES + size, masked_crc(out, at + HEAD_BYTES, size))

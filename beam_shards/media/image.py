@@ -166,12 +166,10 @@ def save_as_it_is(image: PIL.Image.Image) -> bytes | None:
 
 def _jpeg_exif(data: bytes) -> bytes:
     at = 2
-    while at + 4 < len(data) and data[at] == 0xFF and data[at + 1] != 0xDA:
+    while at + 4 < len(data) and data[at] == 0xFF and data[at + 1] > 0xDA:  # Up to the frame or the Huffman tables.
         stop = at + 2 + (data[at + 2] << 8 | data[at + 3])
         if data[at + 1] == 0xE1 and data[at + 4 : at + 10] == b"Exif\0\0":
             return bytes(data[at + 4 : stop])
-        if data[at + 1] == 0xC4:  # The Huffman tables follow all metadata.
-            break
         at = stop
     return b""
 

@@ -1,7 +1,6 @@
 """An image in a chain of transforms: decoded when first needed, and encoded once at the end."""
 
 import threading
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -67,15 +66,18 @@ class Picture:
 class _EncodedPicture(Picture):
     def __init__(self, data: bytes, mode: str | None, upright: bool) -> None:
         self._data, self._mode = data, mode
+        self._pixels: Array | None = None
         self._header = header = image.read_header(data)
         self._orientation = header.orientation if upright else 1
         self.original = data if self._orientation == 1 else None
         self.format = "jpeg" if header.format == "jpeg" and mode != "P" else "png"
         self.size = (header.height, header.width) if self._orientation >= 5 else (header.width, header.height)
 
-    @cached_property
+    @property  # Not cached_property, which before Python 3.12 lets only one thread decode at a time.
     def pixels(self) -> Array:  # type: ignore[override]
-        return self._decode(1)[0]
+        if self._pixels is None:
+            self._pixels = self._decode(1)[0]
+        return self._pixels
 
     def _decode(self, shrink: int) -> tuple[Array, int]:
         pixels, shrink = image.decode(self._data, self._header, self._mode, shrink)

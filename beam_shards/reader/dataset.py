@@ -10,7 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from beam_shards import storage
-from beam_shards.batch import BATCH_BYTES, BATCH_ROWS, Example
+from beam_shards.batch import BATCH_ROWS, Example, batch_bytes
 from beam_shards.errors import OutOfRangeError, UnknownKeyError, UsageError
 from beam_shards.ragged import Array, Ints, Ragged
 from beam_shards.reader import order
@@ -96,10 +96,13 @@ class Dataset(Readable):
 
     def __iter__(self) -> Iterator[Example]:
         decodes = (self.decoder.media or self.decoder.steps) and any(f.is_media for f in self.schema.values())
-        rows = min(max(BATCH_BYTES // self.reader.record_bytes, 1), _DECODED_ROWS if decodes else BATCH_ROWS // 4)
+        rows = min(
+            max(batch_bytes(len(self.schema)) // self.reader.record_bytes, 1),
+            _DECODED_ROWS if decodes else BATCH_ROWS // 4,
+        )
         start, stop, epoch = self.positions.start, self.positions.stop, self.epoch
         chunks = (np.arange(at, min(at + rows, stop)) for at in range(start, stop, rows))
-        for begun in self.begin_each(chunks, self.decoder, 0, epoch, True, self.block_records, threads=True):
+        for begun in self.begin_each(chunks, self.decoder, 0, epoch, True, self.block_records, threads=bool(decodes)):
             yield from self.decoder.examples(begun, 0, epoch)
 
     def make_batches(self, options: BatchOptions, lanes: int = 1) -> "IndexedBatches":

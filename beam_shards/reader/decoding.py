@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from beam_shards.batch import KEY, Example, to_examples
 from beam_shards.errors import CorruptDataError, Error, SchemaError, UsageError, choices
 from beam_shards.features.base import Padded
@@ -74,7 +76,7 @@ class Decoder:
     def threads(self, record_bytes: int) -> int:
         """Return how many threads `begin` is worth."""
         decodes = any(feature.is_media for feature in self.schema.values()) and (self.media or self.steps)
-        return min(usable_cores(), _MOST_THREADS) if decodes or record_bytes >= _LARGE_RECORD_BYTES else 1
+        return min(usable_cores(), _MOST_THREADS if decodes or record_bytes >= _LARGE_RECORD_BYTES else 2)
 
     def for_batches(self, collation: Collation) -> "Decoder":
         """Return a decoder of only the fields that the batches will have."""
@@ -100,7 +102,10 @@ class Decoder:
         """`rows` says that examples will be asked for, not a batch of columns."""
         texts = keys.to_texts()
         if not rows and not self.steps:
-            return Begun(texts, {n: self._decode(n, c, texts) if self._listed(n) else c for n, c in columns.items()})
+            return Begun(
+                texts,
+                {n: self._decode(n, c, texts, together=True) if self._listed(n) else c for n, c in columns.items()},
+            )
         first = self._halves(seed, epoch)[0] if self.steps else []
         # A step that is handed the file can decode just as much of it as it needs.
         undecoded = {step.field for step, _ in first if isinstance(self.schema.get(step.field), Image)}  # type: ignore[attr-defined]
@@ -110,9 +115,12 @@ class Decoder:
     def _listed(self, name: str) -> bool:
         return self.schema[name].optional or self.schema[name].is_media
 
-    def _decode(self, name: str, column: Ragged, keys: list[str], media: bool = True) -> list[Any]:
+    def _decode(self, name: str, column: Ragged, keys: list[str], media: bool = True, together: bool = False) -> Any:
+        feature = self.schema[name]
         try:
-            return self.schema[name].decode(column, self.media and media)
+            if together and self.media and isinstance(feature, Image) and not feature.optional:
+                return feature.decode_together(column)
+            return feature.decode(column, self.media and media)
         except (SchemaError, ValueError) as error:
             if isinstance(error, UsageError):
                 raise
@@ -156,7 +164,11 @@ def stack_columns(features: Mapping[str, Any], columns: Mapping[str, Any], colla
         try:
             if isinstance(column, Ragged):
                 stacked = features[name].stack(column, pad)
-            elif (feature and feature.optional) or any(value is None for value in column):
+            elif (
+                isinstance(column, np.ndarray)
+                or (feature and feature.optional)
+                or any(value is None for value in column)
+            ):
                 stacked = column
             else:
                 stacked = feature.stack_values(column, pad) if feature else stack_any(column, pad)

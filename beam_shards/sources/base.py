@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from beam_shards.batch import BATCH_BYTES as BATCH_BYTES
-from beam_shards.batch import BATCH_ROWS as BATCH_ROWS
 from beam_shards.batch import Batch
 from beam_shards.features.base import Feature
 

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beam_shards import storage
+from beam_shards.batch import BATCH_ROWS
 from beam_shards.errors import InputError
 from beam_shards.ragged import Ints, Ragged
-from beam_shards.sources.base import BATCH_ROWS
 from beam_shards.sources.text_stream import CHUNK_BYTES, is_seekable, likely_bytes, read_chunks
 from beam_shards.storage.listing import File
 

@@ -6,7 +6,7 @@ import fcntl
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 from beam_shards.errors import NotFoundError, StorageError
@@ -87,6 +87,21 @@ class LocalStore(Store):
                 return file.read(-1 if stop is None else max(stop - start, 0))
         except OSError as error:
             raise _fault("read", path, error) from None
+
+    def read_each(self, paths: Sequence[str]) -> list[bytes]:
+        """Four system calls a file, where a file object makes seven."""
+        contents = []
+        for path in paths:
+            try:
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    data = os.read(descriptor, (size := os.fstat(descriptor).st_size) + 1)
+                finally:
+                    os.close(descriptor)
+            except OSError as error:
+                raise _fault("read", path, error) from None
+            contents.append(data if len(data) == size else self.read(path))
+        return contents
 
     def open(self, path: str) -> BinaryIO:
         with _trying("read", path):

@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import beam_shards as bs
+from beam_shards.batch import BATCH_BYTES, BATCH_ROWS
 from beam_shards.errors import InputError
-from beam_shards.sources.base import BATCH_BYTES, BATCH_ROWS, Context, Piece
+from beam_shards.sources.base import Context, Piece
 from beam_shards.sources.table import Table, is_table, parquet, source
 
 

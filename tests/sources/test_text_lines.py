@@ -6,9 +6,10 @@ import random
 import pyarrow as pa
 import pytest
 
+from beam_shards.batch import BATCH_ROWS
 from beam_shards.errors import InputError, UsageError
 from beam_shards.sources import lines, text_lines
-from beam_shards.sources.base import BATCH_ROWS, Context, Piece
+from beam_shards.sources.base import Context, Piece
 from beam_shards.sources.text_lines import TextLines
 
 PACKERS = {"": bytes, ".gz": gzip.compress, ".ZST": lambda data: pa.compress(data, "zstd", asbytes=True)}

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from beam_shards import storage
-from beam_shards.batch import Batch, Reject
+from beam_shards.batch import BATCH_BYTES, Batch, Reject
 from beam_shards.errors import InputError, NotFoundError
 from beam_shards.features.base import to_list
-from beam_shards.sources.base import BATCH_BYTES
 
 _AT_ONCE = 16
 """Enough files to hide a store's latency, and few enough to hold in memory whatever their size."""

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from beam_shards import storage
+from beam_shards.batch import BATCH_ROWS, batch_bytes
 from beam_shards.errors import InputError
 from beam_shards.features.base import Feature
 from beam_shards.features.infer import from_arrow
-from beam_shards.sources.base import BATCH_BYTES, BATCH_ROWS, UNIT_BYTES
+from beam_shards.sources.base import UNIT_BYTES
 from beam_shards.sources.lines import Cut, Extent
 from beam_shards.sources.rows import Rows, plain_column
 from beam_shards.sources.table.base import Format, Part
@@ -33,6 +34,7 @@ class _Group(NamedTuple):
 
     rows: int
     size: int
+    columns: int
 
 
 class _Footer(NamedTuple):
@@ -76,7 +78,7 @@ class Parquet(Format):
             # A nested column's count takes in empty lists and inner nulls, so only its values can tell.
             for name in set(leaves) - without_nulls - footer.nulls:
                 footer.doubts.setdefault(name, []).append(number)
-            footer.groups.append(_Group(group.num_rows, max(size, group.num_rows)))
+            footer.groups.append(_Group(group.num_rows, max(size, group.num_rows), len(leaves)))
         return footer
 
     def columns(self) -> list[str]:
@@ -223,14 +225,14 @@ def _bytes_in_memory(chunk: Any, statistics: Any) -> int:
 
 
 def _batch_rows(group: _Group) -> int:
-    return min(max(BATCH_BYTES * group.rows // max(group.size, 1), 1), BATCH_ROWS)
+    return min(max(batch_bytes(group.columns) * group.rows // max(group.size, 1), 1), BATCH_ROWS)
 
 
 def _runs(footer: _Footer, cut: Cut) -> Iterator[list[int]]:
     """Gather neighbouring row groups up to the size of a piece. A compressed file is opened once."""
     numbers: list[int] = []
     total = 0
-    for number, (rows, size) in enumerate(footer.groups):
+    for number, (rows, size, _) in enumerate(footer.groups):
         weight = size + rows * cut.row_bytes
         if numbers and total + weight > cut.most_bytes and not footer.compressed:
             yield numbers
