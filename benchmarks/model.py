@@ -42,7 +42,7 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    """A folder that a job fills once. Our own datasets are not `kept` between sessions: our code changes."""
+    """A folder that a job fills once. Our own datasets are not `kept` between runs: our code changes."""
 
     name: str
     job: Job

@@ -46,7 +46,7 @@ def run(command: Sequence[str], log: Path, kill_after: float | None = None, pati
     longer than `patience` seconds has failed.
     """
     log.parent.mkdir(parents=True, exist_ok=True)
-    # A new file, read back through its own handle: another session may use the same name meanwhile.
+    # A new file, read back through its own handle: another run may use the same name meanwhile.
     log.unlink(missing_ok=True)
     with log.open("w") as output:
         written = log.open(errors="replace")

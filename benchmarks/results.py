@@ -1,4 +1,4 @@
-"""Judge a row's outcomes, and keep the results in a JSON file that separate sessions add to."""
+"""Judge a row's outcomes, and keep the results in a JSON file that separate runs add to."""
 
 import json
 import platform

@@ -20,17 +20,17 @@ from benchmarks.model import Input, Job, Served
 
 
 class Workspace(ExitStack):
-    """A context: on exit the server stops and, unless `keep`, this session's own files go."""
+    """A context: on exit the server stops and, unless `keep`, this run's own files go."""
 
     def __init__(self, folder: Path, keep: bool = False) -> None:
         super().__init__()
         self.folder = folder.resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.session = Path(tempfile.mkdtemp(prefix="session-", dir=self.folder))
-        self.out = self.session / "out"
+        self.scratch = Path(tempfile.mkdtemp(prefix="run-", dir=self.folder))
+        self.out = self.scratch / "out"
         self._warm: set[Path] = set()
         if not keep:
-            self.callback(shutil.rmtree, self.session, ignore_errors=True)
+            self.callback(shutil.rmtree, self.scratch, ignore_errors=True)
 
     def time(self, job: Job, name: str, kill_after: float | None = None) -> dict[str, Any]:
         """Run `job` and return its figures. Its log is called `name`; its output stays until the next job."""
@@ -57,7 +57,7 @@ class Workspace(ExitStack):
         """Return the input's folder, filling it first unless that is done."""
         recipe = json.dumps([wanted.job.call, wanted.job.args], default=lambda part: self.make(part).name)
         name = f"{wanted.name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
-        folder = (self.folder / "inputs" if wanted.kept else self.session) / name
+        folder = (self.folder / "inputs" if wanted.kept else self.scratch) / name
         receipt = folder.with_suffix(".done")
         if not (receipt.exists() and folder.exists()):
             command = self._command(wanted.job, folder)

@@ -16,7 +16,7 @@ from beam_shards.engine.fingerprint import INPUTS, Fingerprint
 from beam_shards.engine.job import Job
 from beam_shards.engine.layout import shard_count
 from beam_shards.engine.messages import Unit, produce_name
-from beam_shards.engine.produce import PIECES
+from beam_shards.engine.produce import PIECES, dump_pieces
 from beam_shards.engine.reuse import base_labels
 from beam_shards.engine.sample import SplitSample, listed_labels, piece_weight, sample
 from beam_shards.engine.sift import duplicate_key
@@ -64,7 +64,7 @@ def plan(job: Job) -> tuple[Work | None, list[Unit]]:
             direct = each.spec.by_listing and listed.keys() >= schema.open_labels.keys()
             own = []
             for number, pieces in enumerate(_cut(job, each, growth, work.at("chunks", name))):
-                data = json.dumps(pieces).encode()
+                data = dump_pieces(each.spec.source, pieces)
                 file.write(data)
                 args = {"number": number, "pieces": [offset, offset := offset + len(data)]}
                 args |= {} if each.spec.source.listed else {"limit": job.limit}

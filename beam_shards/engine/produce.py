@@ -15,7 +15,7 @@ from beam_shards.engine.check import SHOWN_REJECTS, checked, counted, stop_if_ho
 from beam_shards.engine.job import Job
 from beam_shards.engine.messages import Unit
 from beam_shards.engine.reuse import Base, origins_of
-from beam_shards.engine.secrets import scrubber
+from beam_shards.engine.secrets import scrubber, stand_ins
 from beam_shards.engine.spill import Run, Spiller
 from beam_shards.engine.work import PLAN, Receipt, Work
 from beam_shards.features.schema import Schema
@@ -23,7 +23,7 @@ from beam_shards.features.statistics import Statistics, merge
 from beam_shards.formats import example
 from beam_shards.formats.records import Records
 from beam_shards.ragged import Array, Ragged
-from beam_shards.sources.base import Piece
+from beam_shards.sources.base import Piece, Source
 
 PIECES = "pieces"
 ROW_BITS = 40
@@ -32,8 +32,18 @@ ROW_BITS = 40
 _HOPELESS_REJECTS = 1000
 
 
-def load_pieces(work: Work, span: Sequence[int]) -> list[Piece]:
-    return list(itertools.starmap(Piece, json.loads(work.store.read(work.at(PIECES), *span))))
+def dump_pieces(source: Source, pieces: Sequence[Piece]) -> bytes:
+    data = json.dumps(pieces).encode()
+    for credential, stand_in in stand_ins(source):
+        data = data.replace(credential, stand_in)
+    return data
+
+
+def load_pieces(source: Source, work: Work, span: Sequence[int]) -> list[Piece]:
+    data = work.store.read(work.at(PIECES), *span)
+    for credential, stand_in in stand_ins(source):
+        data = data.replace(stand_in, credential)
+    return list(itertools.starmap(Piece, json.loads(data)))
 
 
 class Producer:
@@ -50,7 +60,8 @@ class Producer:
         self._reused = 0
 
     def __iter__(self) -> Iterator[tuple[Records, Array]]:
-        pieces, transforms = load_pieces(self._work, self._unit.args["pieces"]), self._split.transforms
+        pieces = load_pieces(self._split.source, self._work, self._unit.args["pieces"])
+        transforms = self._split.transforms
         if self._split.by_listing:
             return self._by_example(pieces)
         if not transforms or self._split.dedup or self._job.limit:  # Nothing here is worth reusing.

@@ -4,18 +4,16 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from beam_shards.batch import Batch, Tally
 from beam_shards.engine.check import checked, counted, rejects_error, stop_if_hopeless, transformed
+from beam_shards.engine.inference import infer_features
 from beam_shards.engine.job import Job
 from beam_shards.engine.undo import undoing
 from beam_shards.errors import BuildError, SchemaError, choices
-from beam_shards.features import infer
-from beam_shards.features.base import Feature, to_list
-from beam_shards.features.label import ClassLabel
+from beam_shards.features.base import Feature
 from beam_shards.features.schema import Schema
 from beam_shards.formats.records import Records
 from beam_shards.ragged import Ragged
@@ -167,7 +165,7 @@ def _settle(job: Job, samples: Mapping[str, SplitSample]) -> Schema:
         each.take()
         if not each.made:
             each.refuse_if_empty()
-    schema = job.spec.features or Schema(_infer(list(samples.values())), job.spec.description)
+    schema = job.spec.features or Schema(_inferred(list(samples.values())), job.spec.description)
     for sink in job.spec.sinks:
         sink.check(schema)
     for name, each in samples.items():
@@ -185,44 +183,10 @@ def _settle(job: Job, samples: Mapping[str, SplitSample]) -> Schema:
     return schema
 
 
-def _column(batches: Iterable[Batch], name: str) -> list[Any]:
-    return [value for batch in batches for value in to_list(batch.columns.get(name, [None] * len(batch)))]
-
-
-def _infer(samples: Sequence[SplitSample]) -> dict[str, Feature]:
-    """Take the source's own word for a field where the sample bears it out, and otherwise go by the sample."""
-    made = [batch for each in samples for batch in each.made]
+def _inferred(samples: Sequence[SplitSample]) -> dict[str, Feature]:
     given = [batch for each in samples for batch in each.given]
-    hints = common_hints([each.hints for each in samples])
-    names = dict.fromkeys(name for batch in made for name in batch.columns)
-    # A field that only some examples have may be absent from the sample, but the source knows of it.
-    names |= {name: None for name, hint in hints.items() if hint.optional and not any(name in b.columns for b in given)}
-    features = {}
-    for name in names:
-        values = _column(made, name)
-        present = [value for value in values if value is not None]
-        hint = hints.get(name)
-        if hint is not None and _holds(hint, present, _column(given, name)):
-            features[name] = dataclasses.replace(hint, optional=hint.optional or len(present) < len(values))
-        else:
-            inferred = infer.from_values(values)
-            features[name] = dataclasses.replace(inferred, optional=inferred.optional or bool(hint and hint.optional))
-    if not features:
-        raise SchemaError("the examples have no fields; return a dict with at least one")
-    return features
-
-
-def _holds(hint: Feature, values: list[Any], given: list[Any]) -> bool:
-    if isinstance(hint, ClassLabel) and any(isinstance(value, float | np.floating) for value in values):
-        return False
-    if hint.is_media or isinstance(hint, ClassLabel):  # A damaged file is a reject, not another type.
-        untouched = all(any(value is other for other in given) for value in values[:1])
-        return untouched or len(hint.encode(values)[1]) < len(values)
-    if not infer.fits(hint, values):
-        return False
-    # A function may have put other numbers in a narrow field, or floats in a field of integers.
-    before = {repr(value) for value in given}
-    return all(value is None for value in given) or all(repr(value) in before for value in values)
+    made = [batch for each in samples for batch in each.made]
+    return infer_features(given, made, common_hints([each.hints for each in samples]))
 
 
 def listed_labels(samples: Iterable[SplitSample]) -> dict[str, set[str]]:

@@ -1,11 +1,15 @@
 """Keep credentials out of the files that a build writes."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from beam_shards import storage
+from beam_shards.sources.base import Source
+from beam_shards.sources.combine import leaves
+from beam_shards.storage.urls import credentials_in
 
 HIDDEN = "<hidden>"
 
@@ -39,3 +43,12 @@ def shown(name: str, parameters: Mapping[str, Any]) -> Any:
     if value is None or isinstance(value, int | float):
         return value
     return scrubber(parameters)(str(value) if isinstance(value, str | os.PathLike) else repr(value))[:300]
+
+
+def stand_ins(source: Source) -> list[tuple[bytes, bytes]]:
+    """Return the credentials in a source's addresses as JSON spells them, each with what replaces it in a file."""
+    settings = [value for leaf in leaves(source) for value in vars(leaf).values()]
+    values = [*settings, *(item for value in settings if isinstance(value, Mapping) for item in value.values())]
+    found = {part for value in values if isinstance(value, str) for part in credentials_in(value)}
+    ordered = sorted(found, key=lambda part: (-len(part), part))
+    return [(json.dumps(part)[1:-1].encode(), b"\\u0000%d\\u0000" % number) for number, part in enumerate(ordered)]

@@ -96,6 +96,7 @@ def _places(job: Job, work: Work, split: str, key: str) -> Iterator[str]:
     holders = {spill.path.split("/")[-3] for spill in spills if next(merge([spill], [number, number + 1]), None)}
     for holder in sorted(holders):
         span, _ = work.load(PLAN)["splits"][split]["units"][int(holder.rpartition("-")[2])]
-        for batch in job.spec.splits[split].source.read(load_pieces(work, span), job.context(split)):
+        source = job.spec.splits[split].source
+        for batch in source.read(load_pieces(source, work, span), job.context(split)):
             if place := batch.place:
                 yield from (place(row) for row, found in enumerate(batch.key_texts) if found == key)

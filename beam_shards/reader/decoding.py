@@ -110,7 +110,12 @@ class Decoder:
         # A step that is handed the file can decode just as much of it as it needs.
         undecoded = {step.field for step, _ in first if isinstance(self.schema.get(step.field), Image)}  # type: ignore[attr-defined]
         values = {name: self._decode(name, column, texts, name not in undecoded) for name, column in columns.items()}
-        return Begun(texts, _applied(first, to_examples({**values, KEY: texts})))
+        try:
+            return Begun(texts, _applied(first, to_examples({**values, KEY: texts})))
+        except SchemaError:
+            for name in undecoded:  # If the file is at fault and not the step, say so.
+                self._decode(name, columns[name], texts)
+            raise
 
     def _listed(self, name: str) -> bool:
         return self.schema[name].optional or self.schema[name].is_media

@@ -17,6 +17,11 @@ def split_query(path: str) -> tuple[str, str]:
     return base, mark + query
 
 
+def credentials_in(path: str) -> list[str]:
+    """Return the parts of an address that may be credentials."""
+    return [part for part in (*_USER.findall(path), split_query(path)[1]) if part]
+
+
 def redact(text: str) -> str:
     """Return `text` without the `user:password@` and the query values of its URLs. JSON stays JSON."""
     return _QUERY.sub(_without_values, _USER.sub("", text))

@@ -148,8 +148,11 @@ def test_no_credential_is_written(s3, web, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "SECRET-of-aws")
     web.server.query = "signature=SECRET-of-url"
     url = web.put("a.csv", b"n\n0\n1\n").replace("://", "://me:SECRET-of-user@") + f"?{web.server.query}"
+    with pytest.raises(bs.RejectsError):  # It leaves its work behind.
+        bs.build(Signed(url=url, api_key="SECRET-of-api", max_rejects=0), f"{s3.root}/out", workers=1)
+    unfinished = s3.files("out")
     assert bs.build(Signed(url=url, api_key="SECRET-of-api"), f"{s3.root}/out", workers=1).counts["train"]["rejected"]
-    for name, data in s3.files("out").items():
+    for name, data in (unfinished | s3.files("out")).items():
         assert b"SECRET" not in (gzip.decompress(data) if name.endswith(".gz") else data), name
 
 

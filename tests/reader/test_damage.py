@@ -76,8 +76,9 @@ def test_an_image_that_does_not_decode_is_named_or_skipped(tmp_path):
     path = build(tmp_path, [("fine", {"image": picture()}), ("rotten", {"image": bytes(rotten)})]).path
     with pytest.raises(bs.CorruptDataError, match=r"train-00000.*'rotten'"):
         list(bs.load(path))
-    with pytest.warns(match="rotten"):
-        assert [example["__key__"] for example in bs.load(path, on_error="warn")] == ["fine"]
+    for ds in (bs.load(path, on_error="warn"), bs.load(path, on_error="warn").map(bs.Resize("image", 8))):
+        with pytest.warns(match="rotten"):
+            assert [example["__key__"] for example in ds] == ["fine"]
 
 
 def test_verify_names_each_bad_file_and_key(copied):
