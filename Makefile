@@ -32,9 +32,10 @@ $(VENV)/.core: pyproject.toml
 	touch $@
 
 # PyTorch first, and pinned: left to itself pip takes the newest CUDA build, which is several GB.
+# uv installs the rest minutes sooner than pip.
 $(VENV)/.dev: $(VENV)/.core
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet torch==2.13.0 uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
 	$(BIN)/pip install --quiet --no-deps wids==0.1.11
 	touch $@
 

@@ -1,6 +1,7 @@
 """A `DataLoader` whose workers make whole batches, as the main process tells them to."""
 
 import copy
+import gc
 import inspect
 import itertools
 import json
@@ -15,6 +16,9 @@ from beam_shards.reader.adapters.epochs import Epochs
 from beam_shards.reader.readable import Batches, BatchOptions, Readable
 
 torch = import_extra("torch", "torch")
+
+# A forked worker must not collect its parent's garbage: a tf.data iterator in it would wait for ever for its threads.
+os.register_at_fork(after_in_child=gc.freeze)
 
 _OURS = {"self", "dataset", "sampler", "batch_sampler", "collate_fn", "drop_last", "in_order"}
 _RENAMED = {"drop_last": "drop_remainder", "collate_fn": "collate"}
