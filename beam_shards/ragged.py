@@ -1,8 +1,7 @@
 """The column that everything between a source and a sink moves in."""
 
-import functools
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -147,7 +146,7 @@ class Ragged:
 
     def dense(self) -> "Ragged":
         """Return the rows that are not missing."""
-        return self if self.present.base is _ALL_PRESENT or self.present.all() else self[self.present]
+        return self[self.present] if 0 in self.present.tobytes() else self  # A tenth of the time of `all()`.
 
     def copy_to(self, out: Array, places: Ints) -> None:
         """Copy row i to `out[places[i]:]`."""
@@ -193,7 +192,7 @@ class Ragged:
         return [data[a:b].tobytes() for a, b in zip(self.starts.tolist(), self.stops.tolist(), strict=True)]
 
     def to_texts(self) -> list[str]:
-        data, offsets = self.flat().tobytes(), offsets_of(self.lengths).tolist()
+        data, offsets = self.flat().tobytes(), accumulate(self.lengths.tolist(), initial=0)
         if data.isascii():  # One decoding for all rows, as characters and bytes then count alike.
             text = data.decode()
             return [text[a:b] for a, b in pairwise(offsets)]
@@ -214,11 +213,11 @@ class Ragged:
     def locate(self, names: Sequence[str], groups: Ints, group_count: int) -> Ints:
         """Return, for each name and group, the last row of that group that spells the name, or -1."""
         out = np.full((len(names), group_count), -1)
-        kernels.spans.locate(*self.spans, groups, *_packed_names(tuple(names)), out)
+        kernels.spans.locate(*self.spans, groups, *packed_names(names), out)
         return out
 
 
-@functools.lru_cache(64)
-def _packed_names(names: tuple[str, ...]) -> tuple[Array, Ints]:
+def packed_names(names: Sequence[str]) -> tuple[Array, Ints]:
+    """Return the two arguments by which a kernel takes names to look for."""
     packed = Ragged.of_texts(names)
-    return packed.values, offsets_of(packed.lengths)
+    return packed.values.copy(), offsets_of(packed.lengths)

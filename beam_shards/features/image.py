@@ -14,7 +14,7 @@ from beam_shards.features.padding import stack_any, stack_arrays
 from beam_shards.features.statistics import Statistics, spread_of
 from beam_shards.media import image
 from beam_shards.media.files import file_bytes
-from beam_shards.media.picture import Picture
+from beam_shards.media.picture import EncodedPicture, Picture
 from beam_shards.ragged import Array, Ragged
 
 
@@ -77,13 +77,14 @@ class Image(Feature):
         return list(map(self.to_array, column.to_bytes()))
 
     def decode_together(self, column: Ragged) -> Array | list[Array]:
-        """Return one array if all images have one shape. Each is copied in at once, and its memory serves the next."""
+        """Return one array if all images have one shape. JPEGs are decoded straight into it."""
         out: Any = []
-        for row, pixels in enumerate(map(self.to_array, column.to_bytes())):
+        for row, data in enumerate(column.to_bytes()):
+            pixels = EncodedPicture(data, self.mode, self.upright, out[row] if row else None).pixels
             out = out if row else np.empty((len(column), *pixels.shape), pixels.dtype)
             if (pixels.shape, pixels.dtype) != (out.shape[1:], out.dtype):
                 return self._decode(column)
-            out[row] = pixels
+            out[row] = pixels  # NumPy copies nothing onto itself.
         return out  # type: ignore[no-any-return]
 
     @property
@@ -102,7 +103,7 @@ class Image(Feature):
 
     def summarize(self, column: Ragged) -> Statistics:
         data, spans = (memoryview(column.values), zip(column.starts.tolist(), column.stops.tolist(), strict=True))
-        formats, widths, heights, turns = zip(*(image.read_header(data[a:b]) for a, b in spans), strict=True)  # type: ignore[arg-type]
+        formats, widths, heights, turns, _ = zip(*(image.read_header(data[a:b]) for a, b in spans), strict=True)  # type: ignore[arg-type]
         turned = np.array(turns) if self.upright else np.ones(len(column))
         return {
             **super().summarize(column),

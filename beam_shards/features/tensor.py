@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from beam_shards import kernels
 from beam_shards.errors import SchemaError, UsageError, choices
 from beam_shards.features import npy
 from beam_shards.features.base import Feature, Values, Wire
@@ -135,10 +136,9 @@ class Tensor(Feature):
 
     def of_whole_rows(self, column: Ragged) -> Ragged:
         """Return a column of flat values, if each row's count makes this shape."""
-        lengths = column.dense().lengths
-        wrong = lengths % self._fixed_size != 0 if self.free_axes else lengths != self._fixed_size
-        if wrong.any():
-            raise SchemaError(f"holds {lengths[wrong][0]} values, which do not make the shape {self.shape}")
+        wrong = kernels.spans.misfit(column.starts, column.stops, column.present, self._fixed_size, None in self.shape)
+        if wrong >= 0:
+            raise SchemaError(f"holds {wrong} values, which do not make the shape {self.shape}")
         return column
 
     @property

@@ -3,13 +3,15 @@
 import dataclasses
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from beam_shards.features.schema import Schema
 from beam_shards.formats.records import Records
 from beam_shards.ragged import Ints, Ragged
+
+Decode = Callable[[Ragged], dict[str, Ragged]]
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,8 @@ class Format(ABC):
         """Return the records, which begin at `first_row` of their shard."""
 
     @abstractmethod
-    def decode(self, records: Ragged, schema: Schema, fields: Sequence[str]) -> dict[str, Ragged]:
-        """Return the stored columns of these fields of the schema."""
+    def decoder(self, schema: Schema, fields: Sequence[str]) -> Decode:
+        """Return what gives the stored columns of these fields from records. It is made once, and used by threads."""
 
     def companions(self, records: Records, first_row: int, offsets: Ints) -> dict[str, bytes]:
         """Return what these records, at these offsets, add to the files beside a shard, by extension."""

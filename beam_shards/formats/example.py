@@ -11,9 +11,11 @@ import numpy as np
 from beam_shards import kernels
 from beam_shards.errors import CorruptDataError, SchemaError
 from beam_shards.features.base import Feature, Wire
-from beam_shards.ragged import Flags, Ints, Ragged, offsets_of
+from beam_shards.ragged import Array, Flags, Ints, Ragged, offsets_of, packed_names
 
 KINDS = {Wire.BYTES: 1, Wire.STRINGS: 1, Wire.FLOATS: 2, Wire.INTS: 3}
+
+_NO_INTEGERS = np.empty(0, np.int64), np.zeros(1, np.int64)
 
 
 def wire_names(schema: Mapping[str, Feature]) -> list[tuple[str, Wire]]:
@@ -59,36 +61,37 @@ def _varints(column: Ragged) -> Ragged:
     return Ragged.of_offsets(out, offsets, column.present)
 
 
+def _parse(payloads: Ragged, features_a_row: int) -> tuple[Array, int, int]:
+    """Return the table of `kernels.example.parse`, and how many Features and runs it has."""
+    room = len(payloads) * features_a_row
+    while True:
+        table = np.empty((kernels.example.COLUMNS, room + 1), np.int64)
+        count, run_count = kernels.example.parse(*payloads.spans, table)
+        if count < 0:
+            raise CorruptDataError("a record is not a tf.train.Example")
+        if count <= room and run_count <= room:
+            return table, count, run_count
+        room = max(count, run_count)
+
+
+def _runs(data: Array, table: Array, count: int) -> Ragged:
+    return Ragged(data, table[kernels.example.RUN_START, :count], table[kernels.example.RUN_STOP, :count])
+
+
 class Parsed:
-    """Every Feature of some messages, in order, with one array for each thing known of them.
+    """Every Feature of anyone's messages, in order, with one array for each thing known of them.
 
     Each step of a FeatureList is a Feature. Feature i has `runs[first_runs[i]:first_runs[i + 1]]`.
     """
 
     def __init__(self, payloads: Ragged, features_a_row: int = 8) -> None:
         code = kernels.example
-        room = run_room = len(payloads) * features_a_row
-        while True:
-            table, runs = np.empty((6, room + 1), np.int64), np.empty((2, run_room), np.int64)
-            count, run_count = code.parse(*payloads.spans, table, runs)
-            if count < 0:
-                raise CorruptDataError("a record is not a tf.train.Example")
-            if count <= room and run_count <= run_room:
-                break
-            room, run_room = count, run_count
-        table[code.FIRST_RUN, count] = run_count
-        self.row_count, self._table, self._runs = len(payloads), table, runs
+        table, count, run_count = _parse(payloads, features_a_row)
+        self.row_count, self._table = len(payloads), table
         self.rows, self.steps, self.kinds = (table[column, :count] for column in (code.ROW, code.STEP, code.KIND))
         self.names = Ragged(payloads.values, table[code.NAME_START, :count], table[code.NAME_STOP, :count])
         self.first_runs = table[code.FIRST_RUN, : count + 1]
-        self.runs = Ragged(payloads.values, runs[0, :run_count], runs[1, :run_count])
-
-    def column(self, features: Ints, wire: Wire) -> Ragged:
-        """Return the values of one Feature for each row: -1 for none, and a FeatureList's last step for all."""
-        ranges, present = np.empty((2, len(features)), np.int64), np.empty(len(features), bool)
-        if not kernels.example.select(features, self._table, KINDS[wire], ranges, present):
-            raise SchemaError(f"is not {wire.value} in every record")
-        return self.lists(ranges[0], ranges[1], wire, present)
+        self.runs = _runs(payloads.values, table, run_count)
 
     def lists(self, starts: Ints, stops: Ints, wire: Wire, present: Flags | None = None) -> Ragged:
         """Return a row of values for each range of Features, which must all be of this wire's kind."""
@@ -96,33 +99,66 @@ class Parsed:
         if wire is Wire.STRINGS:
             return rows
         spans, is_list = np.empty((2, len(rows)), np.int64), wire is not Wire.BYTES
-        if kernels.example.single_runs(rows.starts, rows.stops, rows.present, self._runs, is_list, spans):
+        if kernels.example.single_runs(rows.starts, rows.stops, rows.present, self._table, is_list, spans):
             data = Ragged(self.runs.values, spans[0], spans[1], rows.present)
         elif is_list:  # Runs of numbers, laid end to end, are one run.
             data = Ragged.of_offsets(rows.flat().flat(), offsets_of(rows.sizes), rows.present)
         else:
             raise SchemaError(f"is not {wire.value} in every record")
-        return _integers(data) if wire is Wire.INTS else data.view(np.float32) if is_list else data
+        if wire is Wire.INTS:
+            return Ragged.of_offsets(*_integers(*data.spans, data.lengths.sum()), data.present)
+        return data.view(np.float32) if is_list else data
 
 
-def _integers(runs: Ragged) -> Ragged:
-    out, offsets = np.empty(runs.lengths.sum(), np.int64), np.empty(len(runs) + 1, np.int64)
-    if not kernels.example.unpack_varints(*runs.spans, out, offsets):
+def _integers(data: Array, starts: Ints, stops: Ints, total_bytes: int) -> tuple[Ints, Ints]:
+    out, offsets = np.empty(total_bytes, np.int64), np.empty(len(starts) + 1, np.int64)
+    if not kernels.example.unpack_varints(data, starts, stops, out, offsets):
         raise CorruptDataError("a record's list of integers is cut short")
-    return Ragged.of_offsets(out, offsets, runs.present)
+    return out, offsets
 
 
-def decode(schema: Mapping[str, Feature], payloads: Ragged) -> dict[str, Ragged]:
-    """Return the schema's columns. Other features in the messages are passed over."""
-    wires = wire_names(schema)
-    parsed = Parsed(payloads, len(wires))
-    names = sorted(name for name, _ in wires)
-    found = dict(zip(names, parsed.names.locate(names, parsed.rows, len(payloads)), strict=True))
-    columns = {}
-    for name, feature in schema.items():
-        try:
-            parts = [parsed.column(found[name + suffix], wire) for suffix, wire in feature.wires.items()]
-            columns[name] = feature.from_wires(*parts)
-        except SchemaError as error:
-            raise SchemaError(f"{name!r} {error}") from None
-    return columns
+class Decoder:
+    """Gives a schema's columns from messages as `encode` writes them. Other features in them are passed over."""
+
+    def __init__(self, schema: Mapping[str, Feature], features_a_row: int = 0) -> None:
+        self._wires = sorted(wire_names(schema), key=lambda pair: pair[0].encode())  # As in the messages.
+        self._features_a_row = features_a_row or len(self._wires)
+        # Integers come first, to be unpacked together.
+        in_turn = sorted(self._wires, key=lambda pair: pair[1] is not Wire.INTS)
+        numbers = {name: number for number, (name, _) in enumerate(in_turn)}
+        self._integer_wires = sum(wire is Wire.INTS for _, wire in in_turn)
+        names, offsets = packed_names([name for name, _ in self._wires])
+        kinds = [kernels.example.STRINGS if wire is Wire.STRINGS else KINDS[wire] for _, wire in self._wires]
+        self._wanted = names, np.array([offsets, [*kinds, 0], [*(numbers[name] for name, _ in self._wires), 0]])
+        self._fields = [
+            (name, feature, [(numbers[name + suffix], wire) for suffix, wire in feature.wires.items()])
+            for name, feature in schema.items()
+        ]
+
+    def __call__(self, payloads: Ragged) -> dict[str, Ragged]:
+        data, rows = payloads.values, len(payloads)
+        table, count, run_count = _parse(payloads, self._features_a_row)
+        spans, present = np.empty((2, rows * len(self._wires)), np.int64), np.empty(rows * len(self._wires), bool)
+        if (size := kernels.example.pick(data, table, count, *self._wanted, spans, present)) < 0:
+            name, wire = self._wires[-1 - size]
+            raise SchemaError(f"{name!r} is not {wire.value} in every record")
+        if cells := rows * self._integer_wires:
+            integers, offsets = _integers(data, spans[0, :cells], spans[1, :cells], size)
+        else:
+            integers, offsets = _NO_INTEGERS
+        columns = {}
+        for name, feature, wires in self._fields:
+            parts = []
+            for number, wire in wires:
+                start, stop = number * rows, number * rows + rows
+                if wire is Wire.INTS:
+                    part = Ragged(integers, offsets[start:stop], offsets[start + 1 : stop + 1], present[start:stop])
+                else:
+                    values = _runs(data, table, run_count) if wire is Wire.STRINGS else data
+                    part = Ragged(values, spans[0, start:stop], spans[1, start:stop], present[start:stop])
+                parts.append(part.view(np.float32) if wire is Wire.FLOATS else part)
+            try:
+                columns[name] = feature.from_wires(*parts)
+            except SchemaError as error:
+                raise SchemaError(f"{name!r} {error}") from None
+        return columns

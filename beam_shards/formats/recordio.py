@@ -1,5 +1,6 @@
 """MXNet's ImageRecord: `u32 label count, f32 label, u64 id, u64 0`, the labels if counted, the image."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from beam_shards.features.label import ClassLabel
 from beam_shards.features.numbers import cast
 from beam_shards.features.schema import Schema
 from beam_shards.features.tensor import Tensor
-from beam_shards.formats.base import Format
+from beam_shards.formats.base import Decode, Format
 from beam_shards.formats.records import Records
 from beam_shards.media.image import sniff
 from beam_shards.ragged import Ints, Ragged
@@ -100,7 +101,10 @@ class RecordIO(Format):
             headers["label"], labels = labels.flat(), labels.where(np.zeros(len(records), bool))
         return frame(Ragged.join(Ragged.of_rows(headers).as_bytes(), labels.as_bytes(), records.columns[self.image]))
 
-    def decode(self, records: Ragged, schema: Schema, fields: Sequence[str]) -> dict[str, Ragged]:
+    def decoder(self, schema: Schema, fields: Sequence[str]) -> Decode:
+        return functools.partial(self._decode, schema, fields)
+
+    def _decode(self, schema: Schema, fields: Sequence[str], records: Ragged) -> dict[str, Ragged]:
         _, labels, images = split_payloads(unframe(records))
         columns = {self.image: images}
         if self.label is not None:

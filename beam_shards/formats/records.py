@@ -40,7 +40,7 @@ class Records:
 
     @cached_property
     def columns(self) -> Mapping[str, Ragged]:
-        return example.decode(self.schema, self._values) if isinstance(self._values, Ragged) else self._values
+        return example.Decoder(self.schema)(self._values) if isinstance(self._values, Ragged) else self._values
 
     @cached_property
     def payloads(self) -> Ragged:

@@ -11,9 +11,9 @@ import xxhash
 from beam_shards import kernels
 from beam_shards.errors import CorruptDataError, SchemaError
 from beam_shards.features.schema import Schema
-from beam_shards.formats.base import Format
+from beam_shards.formats.base import Decode, Format
 from beam_shards.formats.records import Records
-from beam_shards.ragged import Ragged, offsets_of
+from beam_shards.ragged import Ragged, offsets_of, packed_names
 
 KEY_SUFFIX = "key.txt"
 """The member that holds the key where every field is optional, so that no example is without members."""
@@ -62,25 +62,22 @@ class Tar(Format):
             kernels.tar.write_members(*names.spans, *member.spans, member.present, template, out, cursors)
         return Ragged.of_offsets(out, offsets)
 
-    def decode(self, records: Ragged, schema: Schema, fields: Sequence[str]) -> dict[str, Ragged]:
+    def decoder(self, schema: Schema, fields: Sequence[str]) -> Decode:
         suffixes = member_suffixes(schema)
-        found = find_members(records, [suffixes[name] for name in fields])
-        return {
-            name: schema[name].from_members(members.dense()).spread(members.present)
-            for name, members in zip(fields, found, strict=True)
-        }
+        names, features = packed_names([suffixes[name] for name in fields]), [(name, schema[name]) for name in fields]
 
+        def decode(records: Ragged) -> dict[str, Ragged]:
+            shape = len(fields), len(records)
+            starts, stops, present = np.empty(shape, np.int64), np.empty(shape, np.int64), np.empty(shape, bool)
+            if not kernels.tar.pick(*records.spans, *names, starts, stops, present):
+                raise CorruptDataError("a tar member runs past its record")
+            columns = {}
+            for n, (name, feature) in enumerate(features):
+                members = Ragged(records.values, starts[n], stops[n], present[n])
+                columns[name] = feature.from_members(members.dense()).spread(members.present)
+            return columns
 
-def find_members(records: Ragged, suffixes: Sequence[str]) -> list[Ragged]:
-    """Return, for each suffix, the content of each record's member of that name."""
-    code = kernels.tar
-    table = np.empty((5, records.lengths.sum() // code.BLOCK), np.int64)
-    if (count := code.list_members(*records.spans, table)) < 0:
-        raise CorruptDataError("a tar member runs past its record")
-    names = Ragged(records.values, table[code.SUFFIX_START, :count], table[code.SUFFIX_STOP, :count])
-    contents = Ragged(records.values, table[code.START, :count], table[code.STOP, :count])
-    places = names.locate(suffixes, table[code.ROW, :count], len(records))
-    return [contents[rows[rows >= 0]].spread(rows >= 0) for rows in places]
+        return decode
 
 
 def has_key_member(schema: Schema) -> bool:

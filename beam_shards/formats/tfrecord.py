@@ -10,7 +10,7 @@ from beam_shards import kernels
 from beam_shards.errors import SchemaError, UsageError
 from beam_shards.features.schema import Schema
 from beam_shards.formats import example
-from beam_shards.formats.base import Format
+from beam_shards.formats.base import Decode, Format
 from beam_shards.formats.records import Records
 from beam_shards.ragged import Ragged, offsets_of
 
@@ -52,11 +52,12 @@ class TFRecord(Format):
         kernels.tfrecord.frame(out, offsets)
         return Ragged.of_offsets(out, offsets)
 
-    def decode(self, records: Ragged, schema: Schema, fields: Sequence[str]) -> dict[str, Ragged]:
-        return example.decode({name: schema[name] for name in fields}, unframe(records))
+    def decoder(self, schema: Schema, fields: Sequence[str]) -> Decode:
+        decode = example.Decoder(schema.only(fields), len(example.wire_names(schema)))
+        return lambda records: decode(unframe(records))
 
 
 def unframe(records: Ragged) -> Ragged:
     """Return the payloads of whole records."""
-    head, tail = kernels.tfrecord.HEAD_BYTES, kernels.tfrecord.TAIL_BYTES
-    return Ragged(records.values, records.starts + head, records.stops - tail)
+    head, tail = kernels.tfrecord.MARGINS
+    return Ragged(records.values, records.starts + head, records.stops - tail, records.present)

@@ -1,8 +1,7 @@
 from . import any_tar as any_tar
 from . import bounds as bounds
 from . import example as example
-from . import files as files
-from . import index as index
+from . import fetch as fetch
 from . import order as order
 from . import recordio as recordio
 from . import spans as spans

@@ -28,12 +28,19 @@ from beam_shards.kernels.machine import (
     store8,
     store32,
 )
+from beam_shards.kernels.spans import find_name
 
 ALWAYS, UNLESS_EMPTY, NEVER = range(3)
 """When a row's bytes need the tag and length of a run before them."""
 
-ROW, NAME_START, NAME_STOP, STEP, KIND, FIRST_RUN = range(6)
-"""The columns of a table of Features. `KIND` is the list's field number, or 0 if there is no list."""
+ROW, NAME_START, NAME_STOP, STEP, KIND, FIRST_RUN, RUN_START, RUN_STOP, COLUMNS = range(9)
+"""The columns of a table of Features, and beside it one of runs. `KIND` is the list's field number, or else 0."""
+
+BYTES, FLOATS, INTS = 1, 2, 3
+"""The field number of each kind of list."""
+
+STRINGS = BYTES + 4
+"""Asks `pick` for a list of bytes that may have any number of runs."""
 
 CONTEXT, NO_STEPS = -1, -2
 """The `STEP` of a plain Feature, and of the stand-in for an empty FeatureList."""
@@ -189,18 +196,18 @@ def _note_runs(data: Bytes, at: int, stop: int, runs: OutTable, count: int) -> t
             kind, count = tag >> 3, first
         while inner < at:
             tag, start, inner = _get_field(data, inner, at)
-            if tag < 0 or (tag == 0x0A and kind == 2 and (inner - start) & 3):
+            if tag < 0 or (tag == 0x0A and kind == FLOATS and (inner - start) & 3):
                 return -1, count
-            if tag == 0x0A or (tag == 0x0D and kind == 2) or (tag == 0x08 and kind == 3):
+            if tag == 0x0A or (tag == 0x0D and kind == FLOATS) or (tag == 0x08 and kind == INTS):
                 if count < runs.shape[1]:
-                    runs[0, count], runs[1, count] = start, inner
+                    runs[RUN_START, count], runs[RUN_STOP, count] = start, inner
                 count += 1
     return kind, count
 
 
 @brief_kernel
-def parse(data: Bytes, starts: Ints, stops: Ints, features: OutTable, runs: OutTable) -> tuple[int, int]:
-    """List every Feature and every run, as far as the tables have room, and return how many there are.
+def parse(data: Bytes, starts: Ints, stops: Ints, features: OutTable) -> tuple[int, int]:
+    """List every Feature and every run, as far as the table has room, and return how many there are.
 
     If a row is malformed, return -1 and that row.
     """
@@ -230,7 +237,7 @@ def parse(data: Bytes, starts: Ints, stops: Ints, features: OutTable, runs: OutT
                     if step >= 0:
                         tag, start, at = _get_field(data, at, value_stop)
                     if tag == 0x0A:
-                        kind, after = _note_runs(data, start, at, runs, run_count)
+                        kind, after = _note_runs(data, start, at, features, run_count)
                         if count < features.shape[1]:
                             features[ROW, count], features[STEP, count] = row, step
                             features[NAME_START, count], features[NAME_STOP, count] = name_start, name_stop
@@ -240,20 +247,37 @@ def parse(data: Bytes, starts: Ints, stops: Ints, features: OutTable, runs: OutT
                         return -1, row
                     if at >= value_stop:
                         break
+    if count < features.shape[1]:
+        features[FIRST_RUN, count] = run_count
     return count, run_count
 
 
 @brief_kernel
-def select(chosen: Ints, features: OutTable, kind: int, out: OutTable, present: OutFlags) -> bool:
-    """Note the range of Features that ends at each chosen one, if any. Say whether all are of this kind."""
-    for row in range(len(chosen)):
-        last = chosen[row]
-        # TFX writes a null as a Feature with no list.
-        present[row] = last >= 0 and (features[KIND, last] != 0 or features[STEP, last] != CONTEXT)
-        out[0, row], out[1, row] = (last - max(features[STEP, last], 0), last + 1) if present[row] else (0, 0)
-        if present[row] and features[KIND, last] != 0 and features[KIND, last] != kind:
-            return False
-    return True
+def pick(
+    data: Bytes, features: OutTable, count: int, names: Bytes, wanted: OutTable, out: OutTable, present: OutFlags
+) -> int:
+    """Note, for each name and row, the bytes of the one run, or for `STRINGS` the range of the runs.
+
+    `wanted` has the names' offsets, their kinds, and their turns in `out`. Return how many bytes
+    the integers have; or for a name with another kind of list, -1 less its number.
+    """
+    offsets, kinds, turns = wanted[0], wanted[1], wanted[2]
+    rows, integer_bytes, last = len(present) // max(len(offsets) - 1, 1), 0, -1
+    for at in range(len(present)):
+        out[0, at], out[1, at], present[at] = 0, 0, False
+    for n in range(count):
+        name = find_name(data, features[NAME_START, n], features[NAME_STOP, n], names, offsets, last)
+        if name < 0:
+            continue
+        start, stop, kind, last = features[FIRST_RUN, n], features[FIRST_RUN, n + 1], kinds[name], name
+        if features[KIND, n] != kind & 3 or (kind != STRINGS and stop - start != 1 and (kind == BYTES or stop > start)):
+            return -1 - name
+        if kind != STRINGS:
+            start, stop = (features[RUN_START, start], features[RUN_STOP, start]) if stop > start else (0, 0)
+        at = turns[name] * rows + features[ROW, n]
+        out[0, at], out[1, at], present[at] = start, stop, True
+        integer_bytes += stop - start if kind == INTS else 0
+    return integer_bytes
 
 
 @brief_kernel
@@ -263,7 +287,7 @@ def single_runs(starts: Ints, stops: Ints, present: Flags, runs: OutTable, may_l
         count = stops[row] - starts[row]
         if count > 1 or (count == 0 and present[row] and not may_lack):
             return False
-        out[0, row], out[1, row] = (runs[0, starts[row]], runs[1, starts[row]]) if count else (0, 0)
+        out[0, row], out[1, row] = (runs[RUN_START, starts[row]], runs[RUN_STOP, starts[row]]) if count else (0, 0)
     return True
 
 
@@ -273,8 +297,16 @@ def unpack_varints(data: Bytes, starts: Ints, stops: Ints, out: OutInts, offsets
     count = 0
     for row in range(len(starts)):
         offsets[row] = count
-        value, shift = 0, 0
-        for at in range(starts[row], stops[row]):  # No branch on the byte, for the reason in `pack_varints`.
+        value, shift, bits, first = 0, 0, 0, starts[row]
+        for place in range(stops[row] - first):
+            bits |= load8(data, first + place)
+        if bits < 0x80:
+            numbers = out[count:]
+            for place in range(stops[row] - first):
+                numbers[place] = load8(data, first + place)
+            count += stops[row] - first
+            continue
+        for at in range(first, stops[row]):  # No branch on the byte, for the reason in `pack_varints`.
             byte = load8(data, at)
             value |= (byte & 0x7F) << (shift & 63)
             out[count] = value

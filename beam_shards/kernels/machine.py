@@ -36,6 +36,7 @@ OutInts = Annotated[NDArray[np.int64], _array(types.int64, False)]
 OutFlags = Annotated[NDArray[np.bool_], _array(types.boolean, False)]
 OutCrcs = Annotated[NDArray[np.uint32], _array(types.uint32, False)]
 OutTable = Annotated[NDArray[np.int64], _array(types.int64, False, 2)]
+OutFlagTable = Annotated[NDArray[np.bool_], _array(types.boolean, False, 2)]
 
 _SCALARS = {int: types.int64, bool: types.boolean}
 # Kernels allocate nothing, and so need no runtime.
@@ -62,6 +63,7 @@ def kernel(function: Callable[P, R], nogil: bool = True) -> Callable[P, R]:
         dispatcher._cache = _QuickCache(function)
         dispatcher.compile(signature)
         dispatcher.disable_compile()
+        function.__globals__[function.__name__] = dispatcher  # Later calls through the module skip this wrapper.
         return cast("Callable[..., R]", dispatcher)
 
     @functools.wraps(function)
@@ -112,7 +114,7 @@ def _operation(*arguments: str) -> Callable[[Callable[..., Any]], Callable[..., 
     return define
 
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_I32, _I64, _POINTER = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
 
 
 def _native(library: Any, *names: str) -> Callable[..., Any]:
@@ -147,10 +149,10 @@ def xxh3(builder: Any, data: Any, size: Any, seed: Any) -> Any:
     return _call_xxh3(builder, _I64, data, size, seed)
 
 
-@_operation("place", "int")
+@_operation("int", "int")
 def open_file(builder: Any, path: Any, flags: Any) -> Any:
-    """open_file(paths, at, flags): a descriptor, or -1."""
-    return builder.sext(_call_open(builder, _I32, path, builder.trunc(flags, _I32)), _I64)
+    """open_file(address of the path, flags): a descriptor, or -1."""
+    return builder.sext(_call_open(builder, _I32, builder.inttoptr(path, _POINTER), builder.trunc(flags, _I32)), _I64)
 
 
 @_operation("int", "place", "int", "int")
@@ -168,6 +170,12 @@ def close_file(builder: Any, descriptor: Any) -> Any:
 def memcpy(builder: Any, target: Any, source: Any, size: Any) -> None:
     """memcpy(target, at, source, at, size)"""
     numba.core.cgutils.raw_memcpy(builder, target, source, size, 1)
+
+
+@_operation("place", "int", "int")
+def memcpy_from(builder: Any, target: Any, address: Any, size: Any) -> None:
+    """memcpy_from(target, at, address, size)"""
+    numba.core.cgutils.raw_memcpy(builder, target, builder.inttoptr(address, _POINTER), size, 1)
 
 
 @_operation("place")

@@ -2,10 +2,10 @@
 
 from beam_shards.kernels.machine import (
     Bytes,
+    Flags,
     Ints,
     OutBytes,
     OutCrcs,
-    OutFlags,
     OutInts,
     OutTable,
     brief_kernel,
@@ -40,15 +40,14 @@ def running_crcs(data: Bytes, starts: Ints, stops: Ints, crc: int, out: OutCrcs)
         out[row] = crc
 
 
-@kernel
-def check_crcs(data: Bytes, starts: Ints, stops: Ints, before: Ints, after: Ints, sound: OutFlags) -> bool:
-    """Note for each span whether it has bytes, and extends the CRC `before` it to the one `after` it. Say if all do."""
-    all_sound = True
+@brief_kernel
+def misfit(starts: Ints, stops: Ints, present: Flags, size: int, many: bool) -> int:
+    """Return the first length that is not `size`, or with `many` a multiple of it; else -1."""
     for row in range(len(starts)):
-        size = stops[row] - starts[row]
-        sound[row] = size > 0 and crc32c(before[row], data, starts[row], size) == after[row]
-        all_sound &= sound[row]
-    return all_sound
+        length = stops[row] - starts[row]
+        if present[row] and (length % size != 0 if many else length != size):
+            return length
+    return -1
 
 
 @kernel
@@ -90,19 +89,21 @@ def same(left: Bytes, left_at: int, right: Bytes, right_at: int, size: int) -> b
     return step == size
 
 
+@helper
+def find_name(data: Bytes, start: int, stop: int, names: Bytes, offsets: Ints, last: int) -> int:
+    """Return which name a span spells, or -1. The search begins after `last`, as names mostly come round in order."""
+    count = len(offsets) - 1
+    for _ in range(count):
+        last = last + 1 if last + 1 < count else 0
+        if offsets[last + 1] - offsets[last] == stop - start and same(data, start, names, offsets[last], stop - start):
+            return last
+    return -1
+
+
 @brief_kernel
 def locate(data: Bytes, starts: Ints, stops: Ints, groups: Ints, names: Bytes, offsets: Ints, out: OutTable) -> None:
-    """Set `out[name, groups[row]] = row` for each span that spells a name.
-
-    Each search begins after the name last found, so it is quickest when they come round in order.
-    """
-    count = len(offsets) - 1
-    name = 0
+    """Set `out[name, groups[row]] = row` for each span that spells a name."""
+    last = -1
     for row in range(len(starts)):
-        size = stops[row] - starts[row]
-        for _ in range(count):
-            tried, at = name, offsets[name]
-            name = name + 1 if name + 1 < count else 0
-            if offsets[tried + 1] - at == size and same(data, starts[row], names, at, size):
-                out[tried, groups[row]] = row
-                break
+        if (name := find_name(data, starts[row], stops[row], names, offsets, last)) >= 0:
+            out[name, groups[row]], last = row, name

@@ -10,6 +10,7 @@ from beam_shards.kernels.machine import (
     Flags,
     Ints,
     OutBytes,
+    OutFlagTable,
     OutInts,
     OutTable,
     brief_kernel,
@@ -19,11 +20,9 @@ from beam_shards.kernels.machine import (
     memcpy,
     store8,
 )
+from beam_shards.kernels.spans import find_name
 
 BLOCK = 512
-
-ROW, SUFFIX_START, SUFFIX_STOP, START, STOP = range(5)
-"""The columns of a table of members."""
 
 _SLASH, _DOT, _PERCENT, _BACKSLASH, _UNDERSCORE = b"/.%\\_"
 
@@ -103,29 +102,43 @@ def write_members(
         cursors[row] = at + BLOCK + size + -size % BLOCK
 
 
-@brief_kernel
-def list_members(data: Bytes, starts: Ints, stops: Ints, members: OutTable) -> int:
-    """List the members of each record and return how many, or -1 if one runs past its record.
+@helper
+def _read_header(data: Bytes, at: int) -> tuple[int, int, int]:
+    """Return a member's size, and the span of its suffix: what follows the first dot of its name's last part."""
+    size = 0
+    for place in range(at + 124, at + 135):
+        size = size << 3 | load8(data, place) & 7
+    suffix, end = 0, at
+    while end < at + 100 and load8(data, end):
+        byte = load8(data, end)
+        end += 1
+        suffix = 0 if byte == _SLASH else end if byte == _DOT and not suffix else suffix
+    return size, suffix or end, end
 
-    `members` needs a place for each block. A suffix is what follows the first dot of a name's last part.
-    """
-    count = 0
+
+@brief_kernel
+def pick(
+    data: Bytes,
+    starts: Ints,
+    stops: Ints,
+    suffixes: Bytes,
+    offsets: Ints,
+    content_starts: OutTable,
+    content_stops: OutTable,
+    present: OutFlagTable,
+) -> bool:
+    """Note, for each suffix, the content of each record's member. Say whether all members lie within their records."""
+    last = -1
     for row in range(len(starts)):
+        for n in range(len(present)):
+            content_starts[n, row], content_stops[n, row], present[n, row] = 0, 0, False
         at = starts[row]
         while at + BLOCK <= stops[row]:
-            size = 0
-            for place in range(at + 124, at + 135):
-                size = size << 3 | load8(data, place) & 7
+            size, suffix_start, suffix_stop = _read_header(data, at)
             if size > stops[row] - at - BLOCK:
-                return -1
-            suffix, end = 0, at
-            while end < at + 100 and load8(data, end):
-                byte = load8(data, end)
-                end += 1
-                suffix = 0 if byte == _SLASH else end if byte == _DOT and not suffix else suffix
-            members[ROW, count] = row
-            members[SUFFIX_START, count], members[SUFFIX_STOP, count] = suffix or end, end
-            members[START, count], members[STOP, count] = at + BLOCK, at + BLOCK + size
-            count += 1
+                return False
+            if (n := find_name(data, suffix_start, suffix_stop, suffixes, offsets, last)) >= 0:
+                content_starts[n, row], content_stops[n, row], present[n, row] = at + BLOCK, at + BLOCK + size, True
+                last = n
             at += BLOCK + size + -size % BLOCK
-    return count
+    return True

@@ -45,6 +45,7 @@ class Header(NamedTuple):
     width: int
     height: int
     orientation: int
+    is_plain_jpeg: bool = False
 
 
 def sniff(data: bytes) -> str | None:
@@ -66,8 +67,8 @@ def sniff(data: bytes) -> str | None:
 def read_header(data: bytes) -> Header:
     if data[:3] == b"\xff\xd8\xff":
         try:
-            height, width, _, _ = simplejpeg.decode_jpeg_header(data)
-            header = Header("jpeg", width, height, _orientation(_jpeg_exif(data)))
+            height, width, colors, _ = simplejpeg.decode_jpeg_header(data)
+            header = Header("jpeg", width, height, _orientation(_jpeg_exif(data)), colors not in ("CMYK", "YCCK"))
         except (ValueError, KeyError):  # KeyError: a chroma layout that simplejpeg has no name for.
             header = _pillow_header(data)
     elif data[:8] == _PNG_START and data[12:16] == b"IHDR" and len(data) > 33 and not _PNG_EXIF.search(data):
@@ -91,16 +92,20 @@ def check(data: bytes) -> Header:
     return header
 
 
-def decode(data: bytes, header: Header, mode: str | None, shrink: int = 1) -> tuple[Array, int]:
+def decode(
+    data: bytes, header: Header, mode: str | None, shrink: int = 1, room: Array | None = None
+) -> tuple[Array, int]:
     """Return the pixels as stored, and by how much they are reduced.
 
-    A JPEG is decoded `shrink` (1, 2, 4 or 8) times smaller, which is several times quicker.
+    A JPEG is decoded `shrink` (1, 2, 4 or 8) times smaller, which is several times quicker. It is put
+    into `room` if that is given and of its shape.
     """
-    if header.format == "jpeg" and mode == "RGB" and not _is_cmyk(data):
+    if header.is_plain_jpeg and mode == "RGB":
         height, width = -(-header.height // shrink), -(-header.width // shrink)
+        fits = room is not None and room.shape == (height, width, 3)
         try:
             least = {"min_height": height, "min_width": width} if shrink > 1 else {}
-            pixels: Array = simplejpeg.decode_jpeg(data, **least)
+            pixels: Array = simplejpeg.decode_jpeg(data, buffer=room if fits else None, **least)
             return pixels, shrink
         except ValueError:
             pass  # Pillow reads on past harmless faults, and names the others.
@@ -190,13 +195,6 @@ def _orientation(exif: bytes) -> int:
     except struct.error:
         pass
     return 1
-
-
-def _is_cmyk(data: bytes) -> bool:
-    try:
-        return simplejpeg.decode_jpeg_header(data)[2] in ("CMYK", "YCCK")
-    except (ValueError, KeyError):
-        return True  # Unknown, and so for Pillow too.
 
 
 def _pillow_header(data: bytes) -> Header:

@@ -38,7 +38,7 @@ class Picture:
         if isinstance(value, Picture):
             return value
         if (data := file_bytes(value)) is not None:
-            return _EncodedPicture(data, mode, upright)
+            return EncodedPicture(data, mode, upright)
         if isinstance(value, PIL.Image.Image):
             orientation = value.getexif().get(0x0112, 1) if upright and value.format != "TIFF" else 1
             return Picture(image.turn_upright(image.to_pixels(value, mode), orientation))
@@ -63,9 +63,10 @@ class Picture:
         return self.pixels, box
 
 
-class _EncodedPicture(Picture):
-    def __init__(self, data: bytes, mode: str | None, upright: bool) -> None:
-        self._data, self._mode = data, mode
+class EncodedPicture(Picture):
+    def __init__(self, data: bytes, mode: str | None, upright: bool, room: Array | None = None) -> None:
+        """`room` is memory that the pixels may be decoded into."""
+        self._data, self._mode, self._room = data, mode, room
         self._pixels: Array | None = None
         self._header = header = image.read_header(data)
         self._orientation = header.orientation if upright else 1
@@ -80,7 +81,7 @@ class _EncodedPicture(Picture):
         return self._pixels
 
     def _decode(self, shrink: int) -> tuple[Array, int]:
-        pixels, shrink = image.decode(self._data, self._header, self._mode, shrink)
+        pixels, shrink = image.decode(self._data, self._header, self._mode, shrink, self._room)
         return image.turn_upright(pixels, self._orientation), shrink
 
     def _pixels_for(self, box: Box, size: tuple[int, int]) -> tuple[Array, Box]:

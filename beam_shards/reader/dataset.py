@@ -197,7 +197,7 @@ class IndexedBatches(Batches):
         batches = (position_at(self._schedule.places(options.rank, at)) for at in range(step, self.steps, stride))
         rows = options.collate is not None
         for begun in self.dataset.begin_each(batches, decoder, seed, epoch, rows, self._block_records, threads):
-            yield decoder.batch(begun, seed, epoch, options) if begun.keys else None
+            yield decoder.batch(begun, seed, epoch) if begun.keys else None
 
     @property
     def _identity(self) -> str:

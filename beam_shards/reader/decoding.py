@@ -59,7 +59,7 @@ class Collation:
 
 
 class Begun(NamedTuple):
-    """Examples of which all is decoded that threads may decode: rows, or else columns."""
+    """Examples of which all is decoded that threads may decode: rows, or else a batch's fields."""
 
     keys: list[str]
     data: list[Example] | dict[str, Any]
@@ -72,6 +72,7 @@ class Decoder:
     schema: Schema
     media: bool = True
     steps: tuple[Step, ...] = ()
+    collation: Collation = Collation()
 
     def threads(self, record_bytes: int) -> int:
         """Return how many threads `begin` is worth."""
@@ -79,14 +80,15 @@ class Decoder:
         return min(usable_cores(), _MOST_THREADS if decodes or record_bytes >= _LARGE_RECORD_BYTES else 2)
 
     def for_batches(self, collation: Collation) -> "Decoder":
-        """Return a decoder of only the fields that the batches will have."""
+        """Return a decoder of these batches, and of only the fields that they will have."""
         if self.steps or collation.collate or not collation.chosen:
-            return self
+            return dataclasses.replace(self, collation=collation)
         chosen = collation.required
         made = {name: [name, f"{name}_length", f"{name}_rate", f"{name}_present"] for name in self.schema}
         for name in set(chosen).difference([KEY], *made.values()):
             raise UsageError(f"there is no field {name!r}; {choices(name, self.schema)}")
-        return dataclasses.replace(self, schema=self.schema.only(n for n in made if set(made[n]) & set(chosen)))
+        schema = self.schema.only(name for name in made if set(made[name]) & set(chosen))
+        return dataclasses.replace(self, schema=schema, collation=collation)
 
     def _halves(self, seed: int, epoch: int) -> tuple[list[tuple[Step, Run]], list[tuple[Step, Run]]]:
         runs = runs_for(self.steps, Run(self.schema, seed, epoch))
@@ -101,12 +103,13 @@ class Decoder:
     def begin(self, keys: Ragged, columns: Mapping[str, Ragged], seed: int, epoch: int, rows: bool) -> Begun:
         """`rows` says that examples will be asked for, not a batch of columns."""
         texts = keys.to_texts()
-        if not rows and not self.steps:
-            return Begun(
-                texts,
-                {n: self._decode(n, c, texts, together=True) if self._listed(n) else c for n, c in columns.items()},
-            )
-        first = self._halves(seed, epoch)[0] if self.steps else []
+        if not self.steps:
+            if rows:
+                values = {name: self._decode(name, column, texts) for name, column in columns.items()}
+                return Begun(texts, to_examples(values | {KEY: texts}))
+            values = {n: self._decode(n, c, texts, together=True) if self._listed(n) else c for n, c in columns.items()}
+            return Begun(texts, stack_columns(self.schema, values, self.collation))
+        first = self._halves(seed, epoch)[0]
         # A step that is handed the file can decode just as much of it as it needs.
         undecoded = {step.field for step, _ in first if isinstance(self.schema.get(step.field), Image)}  # type: ignore[attr-defined]
         values = {name: self._decode(name, column, texts, name not in undecoded) for name, column in columns.items()}
@@ -137,15 +140,16 @@ class Decoder:
         assert isinstance(begun.data, list)
         return _applied(self._halves(seed, epoch)[1], begun.data) if self.steps else begun.data
 
-    def batch(self, begun: Begun, seed: int, epoch: int, collation: Collation) -> Any:
-        columns, schema = begun.data, self.schema
-        if isinstance(columns, list):
+    def batch(self, begun: Begun, seed: int, epoch: int) -> Any:
+        fields, collation = begun.data, self.collation
+        if isinstance(fields, list):
             examples = self.examples(begun, seed, epoch)
             if collation.collate:
                 return collation.collate(examples)
             names = dict.fromkeys(name for example in examples for name in example if name != KEY)
             columns = {name: [example.get(name) for example in examples] for name in names}
-        return collation.arrange({**stack_columns(self.features_after(schema), columns, collation), KEY: begun.keys})
+            fields = stack_columns(self.features_after(self.schema), columns, collation)
+        return collation.arrange({**fields, KEY: begun.keys})
 
     def features_after(self, features: Any) -> Any:
         for step in self.steps:

@@ -1,6 +1,7 @@
-"""One read of some records: their index rows, then their keys and their bytes, then the check."""
+"""One read of some records. A kernel does all of it where the shards are local and sound; here is the rest."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import google_crc32c
@@ -9,9 +10,9 @@ import numpy as np
 from beam_shards import kernels, storage
 from beam_shards.errors import CorruptDataError, NotFoundError
 from beam_shards.ragged import Array, Ints, Ragged
-from beam_shards.reader.shard import OpenShard
+from beam_shards.reader.handle import LOST
+from beam_shards.reader.shard import OpenShard, OpenShards
 from beam_shards.sidecars.manifest import damaged
-from beam_shards.storage.spans import Files
 
 if TYPE_CHECKING:
     from beam_shards.reader.split import SplitReader
@@ -29,6 +30,8 @@ class Skipped(NamedTuple):
 OnDamage = Callable[[list[Skipped]], None] | None
 """Is told of damaged records, which are then left out. None means that damage is an error."""
 
+_Faults = dict[int, CorruptDataError]  # By the number of the shard.
+
 
 class Raw(NamedTuple):
     """Sound records, still in their format's framing."""
@@ -41,105 +44,114 @@ class Raw(NamedTuple):
         return Raw(self.positions[rows], self.keys[rows], self.records[rows])
 
 
-_NOTHING = OpenShard(lambda size, start: b"", lambda size, start: b"")
-
-
-class Fetch:
-    """Neighbouring records make a run, and are read together. What cannot be had comes as zeros, and so is unsound."""
-
-    def __init__(self, reader: "SplitReader", positions: Ints, on_damage: OnDamage) -> None:
-        self._reader, self._positions, self._on_damage = reader, positions, on_damage
-        self._faults: dict[int, CorruptDataError] = {}
-        self._table = np.empty((7, len(positions)), np.int64)
-        self._runs = self._table[:, : kernels.index.find_runs(positions, reader.starts, self._table)]
-        self._numbers = sorted(set(self._runs[kernels.index.SHARD].tolist()))
-        self._owners = np.array(self._numbers, np.int64).searchsorted(self._runs[kernels.index.SHARD])
-        self._opened = list(map(self._open, self._numbers))
-
-    def _open(self, number: int) -> OpenShard:
-        try:
-            opened = self._reader.open(number)
-        except CorruptDataError as error:
-            opened = _NOTHING._replace(fault=error)
-        if opened.fault:
-            self._note(number, opened.fault)
-        return opened
-
-    def _note(self, number: int, fault: CorruptDataError) -> None:
-        if self._on_damage is None:
-            raise fault from None
-        self._faults.setdefault(number, fault)
-
-    def _fetch(self, run: int, part: int, start: int, size: int) -> bytes:
-        """Read from the index (part 0) or the shard (1). A copy in the cache may have gone, and is made again."""
-        owner = self._owners[run]
-        number, data = self._numbers[owner], b""
-        path = self._reader.shards[number].path
-        try:
-            try:
-                data = self._opened[owner][part](size, start)
-            except NotFoundError:
-                self._opened[owner] = self._reader.open(number, again=True)
-                data = self._opened[owner][part](size, start)
-            if len(data) < size:
-                raise damaged(path, "is cut short")
-        except (CorruptDataError, NotFoundError) as error:
-            self._note(number, error if isinstance(error, CorruptDataError) else damaged(path, "is missing"))
-        return data
-
-    def _read(self, part: int, starts: Ints, sizes: Ints, total: int, files: Files) -> Array:
-        return files.read(starts, sizes, total, lambda run: self._fetch(run, part, int(starts[run]), int(sizes[run])))
-
-    def raw(self) -> Raw:
-        code, reader, runs, count = kernels.index, self._reader, self._runs, len(self._positions)
-        indexes = Files([opened.read_index for opened in self._opened], self._owners)
-        row_size, run_count = reader.row_bytes, len(self._owners)
-        starts, sizes = runs[code.FIRST] * row_size, runs[code.COUNT] * row_size + row_size
-        rows = self._read(0, starts, sizes, (count + run_count) * row_size, indexes)
-        places = np.empty((4, count + 1), np.int64)
-        if (run := code.place_runs(rows, row_size, reader.end_at, reader.starts, self._table, run_count, places)) >= 0:
-            raise damaged(reader.shards[runs[code.SHARD, run]].path, "has an index that changed while it was read")
-        key_bytes, record_bytes = places[: code.OFFSET + 1, -1].tolist()
-        keys = self._read(0, runs[code.KEY_START], runs[code.KEY_SIZE], key_bytes, indexes)
-        shards = Files([opened.read_records for opened in self._opened], self._owners)
-        if reader.keeps_copies:
-            records = shards.read(
-                runs[code.START], runs[code.SIZE], record_bytes, lambda run: self._cached(run, places)
-            )
+def fetch(reader: "SplitReader", positions: Ints, on_damage: OnDamage) -> Raw:
+    code, count, row_size, opened = kernels.fetch, len(positions), reader.row_bytes, reader.opened
+    table = np.empty((code.RECORD_COLUMNS, count + 1), np.int64)
+    # Sizes are known only once the index is read, and memory that stays untouched costs nothing.
+    key_room = count * reader.key_bytes * 2 + 256
+    room = 0 if reader.remote else (count + count // 4 + 2) * reader.record_bytes
+    faults: _Faults = {}
+    has_reopened = False
+    while True:
+        out = np.empty((count + 1) * row_size + key_room + room, np.uint8)
+        outcome = code.read(positions, opened.table, row_size, reader.end_at, key_room, out, table)
+        if outcome == code.SOUND:
+            break
+        numbers = table[code.SHARD, :count]
+        if outcome == code.NO_ROOM:
+            key_room, room = (table[: code.OFFSET + 1, -1] - table[: code.OFFSET + 1, 0]).tolist()
+        elif outcome == code.CLOSED:
+            opened = _open(reader, opened, set(numbers.tolist()) - opened.shards.keys(), False, faults, on_damage)
+        elif outcome == code.UNLISTED and not has_reopened:  # An index in the cache may have gone, and is made again.
+            unlisted = set(numbers[table[code.STATE, :count] == code.UNLISTED].tolist()) - faults.keys()
+            opened, has_reopened = _open(reader, opened, unlisted, True, faults, on_damage), True
         else:
-            records = self._read(1, runs[code.START], runs[code.SIZE], record_bytes, shards)
-        raw = Raw(
-            self._positions,
-            Ragged.of_offsets(keys, places[code.KEY_OFFSET]),
-            Ragged.of_offsets(records, places[code.OFFSET]),
-        )
-        sound = np.empty(count, bool)
-        if kernels.spans.check_crcs(*raw.records.spans, places[code.CRC_BEFORE], places[code.CRC_AFTER], sound):
-            return raw
-        self._skip(raw.select(~sound))
-        return raw.select(sound)
+            break
+    keys = Ragged(out, table[code.KEY_OFFSET, :-1], table[code.KEY_OFFSET, 1:])
+    raw = Raw(positions, keys, Ragged(out, table[code.OFFSET, :-1], table[code.OFFSET, 1:]))
+    if outcome == code.SOUND:
+        return raw
+    for first, stop in _unsound_runs(positions, table):
+        _read_in_python(reader, opened, out, table, first, stop, faults)
+    sound = table[code.STATE, :count] == code.SOUND
+    if sound.all():
+        return raw
+    _skip(reader, raw.select(~sound), table[code.SHARD, :count][~sound], faults, on_damage)
+    return raw.select(sound)
 
-    def _cached(self, run: int, places: Array) -> bytes:
-        code = kernels.index
-        number, _, count, _, _, start, size = self._runs[:, run].tolist()
-        first = int(self._runs[code.COUNT, :run].sum())
-        before, after = int(places[code.CRC_BEFORE, first]), int(places[code.CRC_AFTER, first + count - 1])
-        return self._reader.cache.content(
-            f"{storage.redact(self._reader.shards[number].path)} {size} {start} {after}",
-            lambda: self._fetch(run, 1, start, size),
-            lambda data: google_crc32c.extend(before, data) == after,
-        )
 
-    def _skip(self, unsound: Raw) -> None:
-        numbers = self._reader.starts.searchsorted(unsound.positions, "right") - 1
-        skipped = []
-        for number, position, data in zip(
-            numbers.tolist(), unsound.positions.tolist(), unsound.keys.to_bytes(), strict=True
-        ):
-            path, key = self._reader.shards[number].path, data.decode(errors="replace")
-            fault = self._faults.get(number) or damaged(path, f"is damaged in the record {key!r}")
-            if self._on_damage is None:
-                raise fault
-            skipped.append(Skipped(storage.redact(path), key or None, position, str(fault)))
-        if self._on_damage:
-            self._on_damage(skipped)
+def _open(
+    reader: "SplitReader", opened: OpenShards, numbers: set[int], again: bool, faults: _Faults, on_damage: OnDamage
+) -> OpenShards:
+    shards = {}
+    for number in sorted(numbers):
+        try:
+            shards[number] = reader.open(number, again)
+        except CorruptDataError as error:
+            shards[number] = OpenShard(LOST, LOST, error)
+        if fault := shards[number].fault:
+            if on_damage is None:
+                raise fault from None
+            faults[number] = fault
+    opened = opened.with_shards(shards)
+    if not faults and not reader.remote:  # Damage is to be met by every read, and remote indexes are to be let go.
+        reader.opened = opened
+    return opened
+
+
+def _unsound_runs(positions: Ints, table: Array) -> Iterator[tuple[int, int]]:
+    """Yield the first row and the stop of each stretch of unsound records that are neighbours in a shard."""
+    code = kernels.fetch
+    states, shards = table[code.STATE, :-1].copy(), table[code.SHARD, :-1]
+    cuts = np.flatnonzero((np.diff(positions) != 1) | (np.diff(shards) != 0) | (np.diff(states) != 0)) + 1
+    return (run for run in itertools.pairwise([0, *cuts.tolist(), len(positions)]) if states[run[0]] == code.UNSOUND)
+
+
+def _read_in_python(
+    reader: "SplitReader",
+    opened: OpenShards,
+    out: Array,
+    table: Array,
+    first: int,
+    stop: int,
+    faults: _Faults,
+) -> None:
+    """Fetch remote records, or learn why local ones did not come."""
+    code = kernels.fetch
+    number, start, before, at = table[[code.SHARD, code.START, code.CRC_BEFORE, code.OFFSET], first].tolist()
+    size, after, path = int(table[code.OFFSET, stop]) - at, table[code.CRC_AFTER, stop - 1], reader.shards[number].path
+
+    def read() -> bytes:
+        try:
+            return opened.shards[number].records(size, start)
+        except NotFoundError:  # A copy in the cache may have gone, and is made again.
+            return reader.open(number, again=True).records(size, start)
+
+    try:
+        if reader.keeps_copies:
+            name = f"{storage.redact(path)} {size} {start} {after}"
+            data = reader.cache.content(name, read, lambda data: bool(google_crc32c.extend(before, data) == after))
+        else:
+            data = read()
+    except (CorruptDataError, NotFoundError) as error:
+        faults.setdefault(number, error if isinstance(error, CorruptDataError) else damaged(path, "is missing"))
+        return
+    if len(data) < size:
+        faults.setdefault(number, damaged(path, "is cut short"))
+    out[at : at + len(data)] = np.frombuffer(data, np.uint8)
+    code.check(out, table, first, stop, len(data))
+
+
+def _skip(reader: "SplitReader", unsound: Raw, numbers: Ints, faults: _Faults, on_damage: OnDamage) -> None:
+    skipped = []
+    for number, position, data in zip(
+        numbers.tolist(), unsound.positions.tolist(), unsound.keys.to_bytes(), strict=True
+    ):
+        path, key = reader.shards[number].path, data.decode(errors="replace")
+        problem = f"is damaged in the record {key!r}" if key else "has an index that changed while it was read"
+        fault = faults.get(number) or damaged(path, problem)
+        if on_damage is None:
+            raise fault
+        skipped.append(Skipped(storage.redact(path), key or None, position, str(fault)))
+    if on_damage:
+        on_damage(skipped)

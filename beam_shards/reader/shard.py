@@ -2,27 +2,49 @@
 
 import gzip
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
 import google_crc32c
+import numpy as np
 
-from beam_shards import storage
+from beam_shards import kernels, storage
 from beam_shards.errors import CorruptDataError, NotFoundError
+from beam_shards.ragged import Array, Ints
 from beam_shards.reader.cache import Cache
+from beam_shards.reader.handle import Handle
 from beam_shards.sidecars.manifest import File, damaged
-from beam_shards.storage.base import RangeReader, Writer
+from beam_shards.storage.base import Writer
 
 CHUNK_BYTES = 1 << 20
 
 
 class OpenShard(NamedTuple):
-    """Readers of a shard's index and of its records. `fault` is damage that spares some records."""
+    """`fault` is damage that may spare some records."""
 
-    read_index: RangeReader
-    read_records: RangeReader
+    index: Handle  # type: ignore[assignment]
+    records: Handle
     fault: CorruptDataError | None = None
+
+
+class OpenShards(NamedTuple):
+    """Some of a split's shards by number, and their table for `kernels.fetch`. It never changes, so threads share it."""
+
+    shards: Mapping[int, OpenShard]
+    table: Array
+
+    @classmethod
+    def none(cls, starts: Ints) -> "OpenShards":
+        table = np.zeros((len(starts), kernels.fetch.SHARD_COLUMNS), np.int64)
+        table[:, kernels.fetch.FIRST] = starts
+        return cls({}, table)
+
+    def with_shards(self, shards: Mapping[int, OpenShard]) -> "OpenShards":
+        table = self.table.copy()
+        for number, shard in shards.items():
+            table[number, kernels.fetch.IS_OPEN :] = True, *shard.index.columns, *shard.records.columns
+        return OpenShards({**self.shards, **shards}, table)
 
 
 @dataclass(frozen=True)
@@ -46,11 +68,11 @@ class Shard:
             # A remote shard is not asked its size, which would double the cost of one record.
             size = self.file["size"] if storage.is_remote(self.path) else store.stat(self.path).size
             fault = damaged(self.path, f"has {size:,} bytes, not {self.file['size']:,}")
-            return OpenShard(index, store.ranges(self.path), fault if size != self.file["size"] else None)
+            return OpenShard(index, Handle(store, self.path), fault if size != self.file["size"] else None)
         except NotFoundError:
             raise damaged(self.path, "is missing") from None
 
-    def open_index(self, store: storage.Store, cache: Cache) -> RangeReader:
+    def open_index(self, store: storage.Store, cache: Cache) -> Handle:
         path, wanted = self.index["path"], (self.index["size"], self.index["crc32c"])
 
         def is_sound(data: bytes) -> bool:
@@ -59,19 +81,19 @@ class Shard:
         try:
             if not storage.is_remote(path):
                 if measure(store, path) == wanted:
-                    return store.ranges(path)
+                    return Handle(store, path)
             else:
                 name = f"{storage.redact(path)} {wanted}"
                 data = (
                     cache.content(name, lambda: store.read(path), is_sound) if cache.keeps_remote else store.read(path)
                 )
                 if is_sound(data):
-                    return lambda size, start: data[start : start + size]
+                    return Handle(store, path, data)
         except NotFoundError:
             raise damaged(self.path, f"has lost its index {storage.redact(path)}") from None
         raise damaged(self.path, f"has a wrong or damaged index, {storage.redact(path)}")
 
-    def _unpacked(self, store: storage.Store, cache: Cache) -> RangeReader:
+    def _unpacked(self, store: storage.Store, cache: Cache) -> Handle:
         def unpack(out: Writer) -> None:
             try:
                 with store.open(self.path) as packed, gzip.open(packed) as file:
@@ -81,7 +103,7 @@ class Shard:
                 raise damaged(self.path, f"cannot be unpacked ({error})") from None
 
         path = cache.file(f"unpacked {storage.redact(self.path)} {store.stat(self.path).stamp}", unpack)
-        return storage.at(path).ranges(path)
+        return Handle(storage.at(path), path)
 
 
 def chunks(file: BinaryIO) -> Iterator[bytes]:

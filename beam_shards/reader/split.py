@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,20 +14,21 @@ import xxhash
 from beam_shards import storage
 from beam_shards.errors import NotFoundError
 from beam_shards.features.schema import Schema
-from beam_shards.formats.base import Format
+from beam_shards.formats.base import Decode, Format
 from beam_shards.formats.registry import format_from_json
 from beam_shards.ragged import Array, Ints, Ragged, offsets_of
 from beam_shards.reader.cache import Cache
-from beam_shards.reader.fetch import Fetch, OnDamage, Raw
-from beam_shards.reader.shard import OpenShard, Shard
+from beam_shards.reader.fetch import OnDamage, Raw, fetch
+from beam_shards.reader.shard import OpenShard, OpenShards, Shard
 from beam_shards.sidecars import index
 from beam_shards.sidecars.manifest import MANIFEST, File, Version
 
 _OPEN_REMOTE_SHARDS = 24  # Each holds its whole index in memory.
+_LOOK_SECONDS = 0.001
 
 
 class SplitReader:
-    """Opens nothing until it is asked, keeps no file open between reads, and can be pickled."""
+    """Opens nothing until it is asked, and can be pickled."""
 
     def __init__(
         self,
@@ -46,9 +48,13 @@ class SplitReader:
         self.keeps_copies = self.remote and cache.keeps_remote and not format.gzipped
         row: Any = index.row_type(formats)
         self.row_bytes, self.end_at = row.itemsize, row.fields[format.name][1]
+        self.key_bytes = max(sum(shard.index["size"] for shard in shards) // max(len(self), 1) - self.row_bytes, 1)
         self.manifest_path: str | None = None
         self._circumstances: object = None
-        self._opened: dict[int, OpenShard] = {}
+        self._next_look = 0.0
+        self.opened: OpenShards  # From the first read on.
+        self._shards: dict[int, OpenShard] = {}
+        self._decoders: dict[tuple[str, ...], Decode] = {}
         self._opening: dict[tuple[int, int], threading.Lock] = {}
 
     @classmethod
@@ -72,7 +78,14 @@ class SplitReader:
         return int(self.starts[-1])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_opened": {}, "_opening": {}}
+        return vars(self) | {
+            "opened": None,
+            "_circumstances": None,
+            "_next_look": 0,
+            "_shards": {},
+            "_decoders": {},
+            "_opening": {},
+        }
 
     @functools.cached_property
     def identity(self) -> str:
@@ -88,12 +101,17 @@ class SplitReader:
             return self._open(number, again)
 
     def _open(self, number: int, again: bool) -> OpenShard:
-        opened = self._opened
-        known = opened.pop(number, None) if self.remote or again else opened.get(number)
-        opened[number] = known = self.shards[number].open(self.store, self.cache) if again or not known else known
-        for oldest in list(opened)[:-_OPEN_REMOTE_SHARDS] if self.remote else ():
-            opened.pop(oldest, None)
-        return known
+        shards = self._shards
+        shard = shards.pop(number, None)
+        if again or not shard:
+            shard = self.shards[number].open(self.store, self.cache)
+            if not self.format.gzipped:  # An open file would keep its room after the cache has dropped it.
+                shard.index.keep_open()
+                shard.records.keep_open()
+        shards[number] = shard
+        for oldest in list(shards)[:-_OPEN_REMOTE_SHARDS] if self.remote else ():
+            shards.pop(oldest, None)
+        return shard
 
     def read_index(self, number: int) -> tuple[Array, Ragged]:
         """Return a shard's index rows and keys."""
@@ -109,18 +127,21 @@ class SplitReader:
 
     def read(self, positions: Ints, on_damage: OnDamage = None) -> Raw:
         """Return the records at these positions. Neighbours are fetched together."""
-        # A local file is opened anew for each read, and after an overwrite would be another version's.
-        # A remote store's client must not cross a fork.
-        circumstances = os.getpid(), self.manifest_path and self._manifest_stamp(self.manifest_path)
-        if circumstances != self._circumstances:
-            self._circumstances, self._opened = circumstances, {}
-        return Fetch(self, positions, on_damage).raw()
+        if self.remote or time.monotonic() > self._next_look:
+            self._look()
+        return fetch(self, positions, on_damage)
 
-    def _manifest_stamp(self, path: str) -> str | None:
+    def _look(self) -> None:
+        """Begin anew after a fork, which a remote store's client must not cross, or if the version was replaced."""
         try:
-            return self.store.stat(path).stamp
+            stamp = self.manifest_path and self.store.stat(self.manifest_path).stamp
         except NotFoundError:
-            return None
+            stamp = None
+        if (circumstances := (self.remote and os.getpid(), stamp)) != self._circumstances:
+            self._shards, self.opened, self._circumstances = {}, OpenShards.none(self.starts), circumstances
+        self._next_look = time.monotonic() + _LOOK_SECONDS
 
     def columns(self, raw: Raw, fields: Sequence[str]) -> dict[str, Ragged]:
-        return self.format.decode(raw.records, self.schema, fields)
+        if (names := tuple(fields)) not in self._decoders:
+            self._decoders[names] = self.format.decoder(self.schema, names)
+        return self._decoders[names](raw.records)

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from beam_shards import kernels
-from beam_shards.errors import CorruptDataError
 from beam_shards.ragged import Ragged
 
 
@@ -31,14 +30,13 @@ def tar_heading(records: int) -> bytes:
 
 def tar_lines(records: Ragged, offset: int) -> bytes:
     """Describe neighbouring records, of which the first begins at `offset` in its shard."""
-    code, records = kernels.tar, records.packed()
-    table = np.empty((5, records.lengths.sum() // code.BLOCK), np.int64)
-    if (count := code.list_members(*records.spans, table)) < 0:
-        raise CorruptDataError("a tar member runs past its record")
-    data, shift = records.values.tobytes(), offset - int(records.starts[0])
+    code, size = kernels.any_tar, int(records.lengths.sum())
+    table, names = np.empty((7, size // kernels.tar.BLOCK), np.int64), np.empty(size, np.uint8)
+    count, _ = code.list_members(*records.spans, size, table, names)
+    spelt, shift = memoryview(names), offset - int(records.starts[0])
     lines: list[list[bytes]] = [[] for _ in range(len(records))]
-    columns = table[[code.ROW, code.SUFFIX_START, code.SUFFIX_STOP, code.START, code.STOP], :count]
-    for row, suffix_start, name_stop, start, stop in columns.T.tolist():
-        suffix, name = data[suffix_start:name_stop], data[start - code.BLOCK : name_stop]
+    columns = table[[code.ROW, code.KEY_START, code.DOT, code.NAME_STOP, code.START, code.STOP], :count]
+    for row, name_start, dot, name_stop, start, stop in columns.T.tolist():
+        suffix, name = spelt[dot + 1 : name_stop], spelt[name_start:name_stop]
         lines[row].append(b"%b %d %d %b" % (suffix, start + shift, stop - start, name))
     return b"".join(b" ".join(members) + b"\n" for members in lines)

@@ -6,11 +6,11 @@ import fcntl
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 from beam_shards.errors import NotFoundError, StorageError
-from beam_shards.storage.base import Entry, RangeReader, Store, Writer
+from beam_shards.storage.base import Entry, Store, Writer
 
 
 def _fault(action: str, path: str, error: OSError) -> StorageError:
@@ -32,16 +32,6 @@ def _trying(action: str, path: str) -> Iterator[None]:
 def _entry(path: str, status: os.stat_result) -> Entry:
     # `cp -p` and `rsync -t` keep the modification time of a replaced file; nothing keeps the change time.
     return Entry(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}")
-
-
-class _Ranges:
-    """Shows its path to `spans.Files`, which reads local files without Python."""
-
-    def __init__(self, read: Callable[[str, int, int], bytes], path: str) -> None:
-        self._read, self._path, self.local_path = read, path, os.fsencode(path) + b"\0"
-
-    def __call__(self, size: int, start: int) -> bytes:
-        return self._read(self._path, start, start + size)
 
 
 class LocalStore(Store):
@@ -106,9 +96,6 @@ class LocalStore(Store):
     def open(self, path: str) -> BinaryIO:
         with _trying("read", path):
             return open(path, "rb")
-
-    def ranges(self, path: str) -> RangeReader:
-        return _Ranges(self.read, path)
 
     @contextlib.contextmanager
     def _draft(self, path: str) -> Iterator[str]:

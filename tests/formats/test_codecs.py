@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import beam_shards as bs
+from beam_shards.features.base import Wire
 from beam_shards.features.schema import Schema
 from beam_shards.formats import example, recordio, tar
 from beam_shards.formats.records import Records
@@ -29,7 +30,7 @@ def test_any_value_reads_back_with_the_same_bits(sink):
         features, examples = random_examples(seed)
         records = records_of(features, examples)
         order = np.random.default_rng(seed).permutation(len(examples))
-        columns = sink.decode(sink.encode(records, 0)[order], records.schema, list(features))
+        columns = sink.decoder(records.schema, list(features))(sink.encode(records, 0)[order])
         for name, feature in features.items():
             assert bits(feature.decode(columns[name])) == bits([examples[row][name] for row in order]), seed
 
@@ -52,7 +53,7 @@ def test_tensorflow_reads_our_examples_and_we_read_its(tmp_path):
                 elif "int" in getattr(feature, "dtype", "") and len(feature.free_axes) < 2:
                     stored = message.features.feature[name].int64_list.value
                     assert list(stored) == np.ravel(value).astype(np.int64).tolist()
-        columns = example.decode(features, Ragged.of_bytes([message.SerializeToString() for message in messages]))
+        columns = example.Decoder(features)(Ragged.of_bytes([message.SerializeToString() for message in messages]))
         for name, feature in features.items():
             assert bits(feature.decode(columns[name])) == bits([each[name] for each in examples]), seed
 
@@ -73,7 +74,7 @@ def test_example_bytes_are_canonical(feature, value, message):
 
 def test_unpacked_lists_several_runs_and_unknown_fields_are_read():
     message = bytes.fromhex("2807 0a12 0a10 120b 1a09 0801 0a020203 08ac02 0a0161")
-    column = example.decode({"a": bs.Tensor("int64", (None,))}, Ragged.of_bytes([message]))["a"]
+    column = example.Parsed(Ragged.of_bytes([message])).lists(np.array([0]), np.array([1]), Wire.INTS)
     assert column.flat().tolist() == [1, 2, 3, 300]
 
 
@@ -84,7 +85,7 @@ def test_damaged_examples_raise_or_decode_but_never_crash():
         payload = bytearray(records_of(features, examples).payloads.to_bytes()[0])
         payload[rng.integers(min(len(payload), 40))] = rng.integers(256)
         try:
-            example.decode(features, Ragged.of_bytes([bytes(payload[: rng.integers(1, 2 * len(payload))])]))
+            example.Decoder(features)(Ragged.of_bytes([bytes(payload[: rng.integers(1, 2 * len(payload))])]))
         except (bs.CorruptDataError, bs.SchemaError):
             refused += 1
     assert refused > 100

@@ -1,8 +1,10 @@
+import gc
 import json
 import multiprocessing
 import operator
 import os
 import pickle
+import resource
 import subprocess
 import sys
 
@@ -11,6 +13,7 @@ import numpy as np
 import pytest
 
 import beam_shards as bs
+from beam_shards.reader import handle
 from beam_shards.sidecars import index
 from tests.support import build, picture
 from tests.values import bits
@@ -82,13 +85,31 @@ def test_a_dataset_in_use_survives_another_process(mixed, method):
         assert bits(pool.apply(operator.getitem, (ds, 11))) == bits(expected)
 
 
-def test_no_file_stays_open_however_many_shards(tmp_path):
+def test_few_files_stay_open_however_many_shards_and_none_after_the_dataset(tmp_path, monkeypatch):
     path = build(tmp_path, [{"n": n} for n in range(400)], num_shards=200, shuffle=False).path
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: (256, 256))
+    monkeypatch.setattr(handle, "_descriptors", set())
+    gc.collect()
     before = len(os.listdir("/dev/fd"))
     ds = bs.load(path)
     assert len(os.listdir("/dev/fd")) <= before
-    assert sum(len(batch["n"]) for batch in ds.batches(50, shuffle=True)) == 400
+    assert sorted(n for batch in ds.batches(50, shuffle=True) for n in batch["n"]) == list(range(400))
+    assert before < len(os.listdir("/dev/fd")) <= before + 32
+    del ds
+    gc.collect()
     assert len(os.listdir("/dev/fd")) <= before
+
+
+def test_records_and_keys_far_larger_than_most_are_read_in_any_order(tmp_path):
+    rng = np.random.default_rng(0)
+    examples = {f"{n}" * (900 if n % 50 == 3 else 1): rng.bytes(300_000 if n % 70 == 5 else n % 7) for n in range(300)}
+    source = bs.Generate(lambda _: ((key, {"data": data}) for key, data in examples.items()), [0])
+    ds = bs.load(build(tmp_path, source, num_shards=3, shuffle=False).path)
+    keys = list(examples)
+    for size in (1, 1, 2, 5, 40, 400):
+        for start in rng.integers(0, 300, 30):
+            places = np.where(rng.random(size) < 0.8, (start + np.arange(size)) % 300, rng.integers(0, 300, size))
+            assert ds.__getitems__(places) == [{"data": examples[keys[n]], "__key__": keys[n]} for n in places]
 
 
 def test_a_version_that_is_overwritten_while_it_is_read_is_an_error(tmp_path):

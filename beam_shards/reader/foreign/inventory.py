@@ -22,9 +22,10 @@ from beam_shards.reader.foreign.files import compression_of
 from beam_shards.reader.foreign.layout import Layout
 from beam_shards.reader.foreign.scan import Chunk, Loss, ScatteredError, scan
 from beam_shards.reader.foreign.survey import Survey
+from beam_shards.reader.handle import Handle
 from beam_shards.reader.shard import OpenShard, Shard, chunks
 from beam_shards.sidecars import index
-from beam_shards.storage.base import RangeReader, Writer
+from beam_shards.storage.base import Writer
 from beam_shards.storage.listing import File
 
 _VERSION = 2  # Raise it when a scan would give something else, so that old entries are not used.
@@ -81,7 +82,7 @@ class ForeignShard(Shard):
     def scan(self, store: storage.Store) -> Iterator[Chunk | Loss]:
         return scan(store, self.source, self.layout, self.scattered)
 
-    def open_index(self, store: storage.Store, cache: Cache) -> RangeReader:
+    def open_index(self, store: storage.Store, cache: Cache) -> Handle:
         local = storage.at(self.index["path"])
         with contextlib.suppress(CorruptDataError):
             return super().open_index(local, cache)
@@ -96,7 +97,7 @@ class ForeignShard(Shard):
                     out.write(item.records.flat().data)
 
         path = self.path if self.in_place else cache.file(_name("records", self.layout, self.source), copy)
-        return OpenShard(self.open_index(store, cache), storage.at(path).ranges(path))
+        return OpenShard(self.open_index(store, cache), Handle(storage.at(path), path))
 
     def cuts(self, store: storage.Store, cache: Cache, piece_bytes: int) -> Iterator[tuple[int, int, int]]:
         """Yield the first row, the start and the stop of each stretch of whole records of about this size."""

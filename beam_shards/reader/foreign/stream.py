@@ -168,7 +168,7 @@ class StreamBatches(Batches):
         wanted = itertools.islice(full, done, self.steps and len(range(lane, self.steps, stride)))
         rows = options.collate is not None
         for begun in self.dataset.begin_each(wanted, decoder, options.seed, epoch, rows, threads):
-            yield decoder.batch(begun, options.seed, epoch, options) if begun.keys else None
+            yield decoder.batch(begun, options.seed, epoch) if begun.keys else None
 
     @property
     def _identity(self) -> str:

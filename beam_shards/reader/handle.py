@@ -1,0 +1,52 @@
+"""Files in the form that `kernels.fetch` reads them."""
+
+import os
+import resource
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from beam_shards import storage
+
+_MOST_DESCRIPTORS = 512
+_descriptors: set[int] = set()  # Those that all handles in this process keep.
+
+
+class Handle:
+    """A local file, a remote one, which only Python can read, or the `content` of one. It is a `RangeReader`."""
+
+    def __init__(self, store: storage.Store, path: str, content: bytes | None = None) -> None:
+        self._path, self._content, self._ranges = path, content, store.ranges(path)
+        self._is_local = content is None and not storage.is_remote(path)
+        self._memory = np.frombuffer(os.fsencode(path) + b"\0" if self._is_local else content or b"", np.uint8)
+        self._descriptor = -1
+
+    def __call__(self, size: int, start: int) -> bytes:
+        return self._ranges(size, start) if self._content is None else self._content[start : start + size]
+
+    @property
+    def columns(self) -> Sequence[int]:
+        """Its three columns in a table of shards, which hold only while this handle lives."""
+        address = self._memory.ctypes.data if len(self._memory) else 0
+        return self._descriptor, address, len(self._content or b"")
+
+    def keep_open(self) -> None:
+        """Spare each read the opening of the file, while that takes only a small share of the process's descriptors."""
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        if self._is_local and len(_descriptors) < min(abs(limit) // 8, _MOST_DESCRIPTORS):
+            try:
+                self._descriptor = os.open(self._path, os.O_RDONLY)
+            except OSError:
+                return  # The first read says what is wrong.
+            _descriptors.add(self._descriptor)
+            weakref.finalize(self, _close, self._descriptor).atexit = False
+
+
+LOST = Handle(storage.at(""), "", b"")
+"""Stands for a file that could not be opened."""
+
+
+def _close(descriptor: int) -> None:
+    _descriptors.discard(descriptor)
+    os.close(descriptor)
