@@ -3,11 +3,15 @@
 import io
 import json
 import struct
+import subprocess
 import tarfile
 import wave
 
 import google_crc32c
 import numpy as np
+import pytest
+
+from tests.support import write_files
 
 MAGIC = struct.pack("<I", 0xCED7230A)
 
@@ -110,3 +114,25 @@ def plain(examples):
 
 def flipped(data, at):
     return data[:at] + bytes([data[at] ^ 0x10]) + data[at + 1 :]
+
+
+def twice_extended_tar(name):
+    """One empty file, with a GNU long name, a global PAX header and one of its own that has no name."""
+    long, timed = tarfile.TarInfo(name), tarfile.TarInfo("short")
+    timed.mtime = 1.5
+    shared = tarfile.TarInfo.create_pax_global_header({"comment": "x"})
+    return long.tobuf(tarfile.GNU_FORMAT)[:-512] + shared + timed.tobuf(tarfile.PAX_FORMAT) + bytes(1024)
+
+
+def sparse_tar(tmp_path, format):
+    """What GNU tar makes of a.txt, b.txt and c.txt, where b.txt has more holes than one header can list."""
+    folder = write_files(tmp_path / "sparse", {"a.txt": "a", "c.txt": "c"})
+    with open(folder / "b.txt", "wb") as file:
+        for number in range(40):
+            file.seek(number << 16)
+            file.write(b"b")
+    command = ["tar", "--sparse", f"--format={format}", "-cf", "-", "a.txt", "b.txt", "c.txt"]
+    made = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+    if made.returncode or len(made.stdout) > 1 << 20:
+        pytest.skip("needs GNU tar and a file system with holes")
+    return made.stdout

@@ -12,7 +12,7 @@ import pytest
 
 import beam_shards as bs
 from beam_shards.reader.foreign import tar as layout
-from tests.foreign.makers import npy, plain, tar, wav
+from tests.foreign.makers import npy, plain, sparse_tar, tar, twice_extended_tar, wav
 from tests.support import by_key, picture
 
 FORMATS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]
@@ -63,6 +63,28 @@ def test_compression_is_told_by_content(load, pack):
     assert plain(load(data)) == [{"txt": "x" * 3_000_000}, {"txt": "y"}]
     with pytest.raises(bs.CorruptDataError, match="shard"):
         load(data[:-5])
+
+
+def test_compressed_bytes_that_add_up_to_zero_are_no_tar_header(load):
+    packed = gzip.compress(tar({"a.txt": "x"}))
+    # A file name fills the first block. Its signed sum is 0, with spaces for the checksum, which has no digit.
+    head = bytearray(b"\x1f\x8b\x08\x08\0\0\0\0\0\x03" + b"\x01\xff" * 251)
+    rest = int(np.frombuffer(head, np.int8).sum()) + 8 * ord(" ")
+    for place in (10, 12, 14):
+        head[place] = 1 - (part := min(rest, 100)) & 0xFF
+        rest -= part
+    assert rest == 0
+    assert plain(load(bytes(head) + b"\0" + packed[10:])) == [{"txt": "x"}]
+
+
+@pytest.mark.parametrize("format", ["gnu", "pax"])
+def test_a_sparse_file_is_named_and_the_rest_is_read(load, tmp_path, format):
+    with pytest.warns(UserWarning, match="'b'.*sparse"):
+        assert load(sparse_tar(tmp_path, format), on_error="warn").keys() == ["a", "c"]
+
+
+def test_extension_headers_add_up(load):
+    assert load(twice_extended_tar("n" * 200 + ".txt")).keys() == ["n" * 200]
 
 
 def test_members_are_decoded_by_extension_and_media_by_content(load):

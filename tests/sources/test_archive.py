@@ -14,6 +14,7 @@ import pytest
 import beam_shards as bs
 from beam_shards.sources.archive import walk
 from beam_shards.sources.base import Context, Piece
+from tests.foreign.makers import sparse_tar, twice_extended_tar
 from tests.servers import http_server
 from tests.support import build, by_key, published, tar_of, write_files
 
@@ -148,6 +149,7 @@ def test_workers_do_not_change_the_bytes(tmp_path):
 def test_memory_does_not_follow_the_size(tmp_path, kind):
     block = random.Random(0).randbytes(500) * 200
     write_files(tmp_path, {f"a.{kind}": PACKERS[kind]({str(number): block for number in range(400)})})
+    read(write_files(tmp_path, {"b.tar": tar_of({})}) / "b.tar", tmp_path)  # Loads the kernels.
     tracemalloc.start()
     source, pieces = plan(tmp_path / f"a.{kind}", tmp_path / "scratch")
     count = sum(map(len, source.read(pieces, Context())))
@@ -209,6 +211,18 @@ def test_links_and_odd_members_are_rejects(unpack):
     expected = {"soft": "link", "hard.tar": "link", "pipe": "not a regular file", "caf\\udce9": "UTF-8"}
     assert len(found) == 4
     assert all(words in found[f"a.tar/{name}"] for name, words in expected.items())
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("format", ["gnu", "pax"])
+def test_a_sparse_file_is_a_reject_under_its_own_name(unpack, tmp_path, format, pack):
+    found = unpack("a.tar", pack(sparse_tar(tmp_path, format)))
+    assert found.keys() == {"a.txt", "a.tar/b.txt", "c.txt"}
+    assert "sparse" in found["a.tar/b.txt"]
+
+
+def test_extension_headers_add_up(unpack):
+    assert unpack("a.tar", twice_extended_tar("n" * 200 + ".txt")) == {"n" * 200 + ".txt": b""}
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ class Nest(NamedTuple):
 def kind_of(nest: Nest, span: Span) -> str:
     """Tell an archive's format, or its compression, by content."""
     head = span.read(0, HEAD_BYTES)
-    if tar.is_header(head) or head == bytes(HEAD_BYTES):  # First, since a member's name may look like a mark.
+    if tar.begins(head):  # First, since a member's name may look like a mark.
         return "tar"
     if kind := "zip" if head.startswith((b"PK\3\4", b"PK\5\6")) else codec_of(head):
         return kind
