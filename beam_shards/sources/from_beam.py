@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from beam_shards.batch import Batch, Reject, gather
@@ -26,6 +27,8 @@ class FromBeam(Source):
     def __post_init__(self) -> None:
         if not hasattr(self.ptransform, "expand"):
             raise UsageError(f"FromBeam takes a Beam PTransform, not {type(self.ptransform).__name__}")
+        if not isinstance(self.partitions, Integral) or self.partitions < 1:
+            raise UsageError(f"FromBeam's partitions is a count from 1 up, not {self.partitions!r}")
 
     def __getstate__(self) -> dict[str, Any]:
         """The transform is part of the graph; workers need only the rest, and would have to import Beam."""
