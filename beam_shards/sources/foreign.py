@@ -18,7 +18,7 @@ from beam_shards.features.structured import Json
 from beam_shards.features.text import Bytes
 from beam_shards.ragged import Ragged, offsets_of
 from beam_shards.reader.cache import Cache
-from beam_shards.reader.foreign.compression import read_range
+from beam_shards.reader.foreign.compression import BLOCK_BYTES, CutError
 from beam_shards.reader.foreign.files import ShardSet, choose
 from beam_shards.reader.foreign.inventory import ForeignShard, take_inventory
 from beam_shards.reader.foreign.layout import Layout, sift
@@ -26,6 +26,7 @@ from beam_shards.reader.foreign.reading import Reading, sample
 from beam_shards.reader.foreign.scan import Chunk, Loss, scan, scan_blocks
 from beam_shards.reader.foreign.survey import Survey
 from beam_shards.sources.base import Piece, piece_bytes
+from beam_shards.sources.rows import numbered_places
 from beam_shards.storage.listing import File, Listing
 
 SCANNED_REMOTE_BYTES = 256 << 20
@@ -151,7 +152,8 @@ def read_pieces(pieces: Sequence[Piece], prefix_keys: bool) -> Iterator[Batch]:
                     if isinstance(columns, str):
                         yield Batch([], [], [Reject(keys[rows].to_texts()[0], columns, file.name)])
                     else:
-                        yield Batch(keys[rows], columns, place=partial(_place, file.name, item.row + rows.start))
+                        places = numbered_places(f"{file.name}, record", item.row + rows.start)
+                        yield Batch(keys[rows], columns, place=places)
 
 
 def _items(layout: Layout, file: File, data: Mapping[str, Any]) -> Iterable[Chunk | Loss]:
@@ -159,12 +161,18 @@ def _items(layout: Layout, file: File, data: Mapping[str, Any]) -> Iterable[Chun
         return [Loss(*data["loss"])]
     if "range" not in data:
         return _scan_whole(layout, file)
-    blocks = itertools.chain(read_range(storage.at(data["range"][0]), *data["range"]), [layout.trailer])
+    blocks = itertools.chain(_read_range(*data["range"]), [layout.trailer])
     return scan_blocks(blocks, layout, file.name, data["row"])
 
 
-def _place(name: str, first: int, row: int) -> str:
-    return f"{name}, record {first + row}"
+def _read_range(path: str, start: int, stop: int) -> Iterator[bytes]:
+    with storage.at(path).open(path) as file:
+        file.seek(start)
+        while start < stop:
+            if not (block := file.read(min(BLOCK_BYTES, stop - start))):
+                raise CutError
+            start += len(block)
+            yield block
 
 
 def _reject(loss: Loss, path: str) -> Reject:

@@ -6,9 +6,8 @@ one, so they agree on where each row is.
 
 import codecs
 import dataclasses
-import itertools
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from beam_shards import storage
 from beam_shards.batch import BATCH_ROWS
 from beam_shards.errors import InputError
 from beam_shards.ragged import Ints, Ragged
+from beam_shards.sources.pieces import Cut
 from beam_shards.sources.text_stream import CHUNK_BYTES, is_seekable, likely_bytes, read_chunks
 from beam_shards.storage.listing import File
 
@@ -49,19 +49,6 @@ class Extent(NamedTuple):
     stop: int | None = None
     line: int = 1
     row: int = 0
-
-
-@dataclass(frozen=True)
-class Cut:
-    """How large pieces may be. Each row weighs `row_bytes` more, for the files that it names."""
-
-    most_bytes: int
-    scratch: str
-    row_bytes: int = 0
-    _copies: Iterator[int] = field(default_factory=itertools.count)
-
-    def new_copy(self) -> str:
-        return storage.join(self.scratch, f"chunk-{next(self._copies):06}")
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,14 @@
 """Consecutive rows of a file, and how they become a batch with keys and rejects."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
-import xxhash
 
 from beam_shards.batch import Batch, Example, Reject, numbered_keys
 from beam_shards.features.base import Values, is_arrow, to_list
 from beam_shards.features.text import Text
-from beam_shards.ragged import Ragged, offsets_of
 from beam_shards.sources.lines import Block
 
 
@@ -60,28 +57,10 @@ def _spelt(ids: Values) -> Values:
     return [id if isinstance(id, dict | list | bytes | None) else str(id) for id in to_list(ids)]
 
 
-def arrow_texts(texts: Ragged) -> Any:
-    """Return rows of bytes as Arrow strings, without the import of pandas that `pyarrow.array` costs."""
-    import pyarrow as pa
-
-    valid = None if texts.present.all() else pa.py_buffer(np.packbits(texts.present, bitorder="little"))
-    buffers = [valid, pa.py_buffer(offsets_of(texts.lengths)), pa.py_buffer(texts.flat())]
-    return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
+def numbered_places(prefix: str, first: int) -> Callable[[int], str]:
+    """Return a batch's `place`, for rows that are told by their number, as in "a.parquet, row 7"."""
+    return partial(_numbered_place, prefix, first)
 
 
-def plain_column(column: Any) -> Values:
-    """Return an Arrow column in a form that features take."""
-    import pyarrow as pa
-
-    if pa.types.is_dictionary(column.type):
-        return column.dictionary_decode()
-    if isinstance(column.type, pa.FixedShapeTensorType) and not column.null_count:
-        return column.to_numpy_ndarray()
-    if str(column.type) in ("string_view", "binary_view"):
-        return column.cast(f"large_{str(column.type).removesuffix('_view')}")
-    return column
-
-
-def stamp_of(*facts: Any) -> str:
-    """Return a short stamp that changes with any of these JSON values."""
-    return xxhash.xxh3_128_hexdigest(json.dumps(facts).encode())
+def _numbered_place(prefix: str, first: int, row: int) -> str:
+    return f"{prefix} {first + row}"

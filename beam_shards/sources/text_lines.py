@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from beam_shards import storage
 from beam_shards.batch import Batch
 from beam_shards.features.text import Text
+from beam_shards.sources.arrow import arrow_texts
 from beam_shards.sources.base import Catalog, Context, Piece, Source, piece_bytes
-from beam_shards.sources.lines import Cut, Extent, cut_extent, read_batches, split_lines
-from beam_shards.sources.rows import Rows, arrow_texts, stamp_of
+from beam_shards.sources.lines import Extent, cut_extent, read_batches, split_lines
+from beam_shards.sources.pieces import Cut, stamp_of
+from beam_shards.sources.rows import Rows
 from beam_shards.sources.text_stream import check_encoding, likely_bytes
 from beam_shards.storage import listing
 

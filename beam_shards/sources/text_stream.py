@@ -1,12 +1,14 @@
 """The bytes of a text file as UTF-8 without a byte-order mark, however it is compressed or encoded."""
 
 import codecs
+import itertools
 import re
 from collections.abc import Generator, Iterator
 from typing import BinaryIO
 
 from beam_shards import storage
 from beam_shards.errors import InputError, UsageError
+from beam_shards.reader.foreign import compression
 from beam_shards.storage.listing import File
 
 CHUNK_BYTES = 1 << 20
@@ -15,7 +17,6 @@ _EXPANSION = 4
 """About how much text shrinks. Only planning uses it."""
 
 _COMPRESSED_NAME = re.compile(r"\.(?:gz|gzip|zst|zstd)\Z", re.I)
-_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = {"\ufeff".encode(name): name for name in ("utf-8", "utf-32le", "utf-32be", "utf-16le", "utf-16be")}
 
@@ -39,7 +40,8 @@ def likely_bytes(file: File) -> int:
 
 def codec_of(head: bytes) -> str | None:
     """Tell compression by content, since a store may expand a `.gz` file while serving it."""
-    return next((codec for magic, codec in _CODECS.items() if head.startswith(magic)), None)
+    codec = compression.codec_of(head)
+    return codec if codec in ("gzip", "zstd") else None  # Plain text may begin like zlib or bzip2.
 
 
 def is_seekable(file: File, encoding: str | None) -> bool:
@@ -64,7 +66,7 @@ def read_chunks(
         encoding, mark = _encoding_of(head, encoding)
         at = start if not codec and encoding == "utf-8" else 0
         if codec:
-            chunks = _after(head[mark:], chunks)
+            chunks = itertools.chain([head[mark:]], chunks)
         else:
             file.seek(mark + at)
         for chunk in chunks if encoding == "utf-8" else _transcode(chunks, encoding, path):
@@ -78,21 +80,25 @@ def read_chunks(
 
 
 def expand(file: BinaryIO, codec: str | None, path: str, size: int = CHUNK_BYTES) -> Iterator[bytes]:
-    """Yield the rest of an open file, expanded if there is a `codec`."""
+    """Yield the rest of an open file, expanded if there is a `codec`, in chunks of `size` bytes but for the last."""
     try:
-        if codec:
-            import pyarrow as pa
-
-            file = pa.CompressedInputStream(file, codec)
-        while chunk := file.read(size):
-            yield chunk
-    except OSError as error:
-        raise InputError(f"{path} is damaged or cut short ({error}); copy or download it again") from None
+        yield from _evenly(compression.expand(file, codec), size) if codec else iter(lambda: file.read(size), b"")
+    except (compression.BrokenError, OSError) as error:
+        cause = error if isinstance(error, OSError) else f"it {error}"
+        raise InputError(f"{path} is damaged or cut short ({cause}); copy or download it again") from None
 
 
-def _after(first: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
-    yield first
-    yield from rest
+def _evenly(blocks: Iterator[bytes], size: int) -> Iterator[bytes]:
+    held: list[memoryview] = []
+    room = size
+    for block in map(memoryview, blocks):
+        while len(block) >= room:
+            yield b"".join([*held, block[:room]])
+            held, block, room = [], block[room:], size
+        held.append(block)
+        room -= len(block)
+    if room < size:
+        yield b"".join(held)
 
 
 def _encoding_of(head: bytes, given: str | None) -> tuple[str, int]:

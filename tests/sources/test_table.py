@@ -167,6 +167,13 @@ class TestParquet:
         assert len(got.pieces) >= 3
         assert (tmp_path / "scratch").exists() == copied
 
+    def test_a_copy_cut_between_batches_is_noticed(self, read, tmp_path):
+        [piece] = read({"a.parquet.gz": gzip.compress(parquet_bytes({"n": range(99)}))}).pieces
+        [copy] = (tmp_path / "scratch").iterdir()
+        copy.write_bytes(pa.ipc.open_stream(copy.read_bytes()).schema.serialize().to_pybytes())
+        with pytest.raises(InputError, match="became shorter"):
+            list(Table(tmp_path / "in").read([piece], Context()))
+
     @pytest.mark.parametrize("statistics", [True, False])
     def test_optional_only_where_nulls_occur(self, read, statistics):
         columns = {"n": [1, 2], "gap": [1, None], "empty": [[], [1]], "null": [None, [1]]}

@@ -66,6 +66,17 @@ def test_joined_streams_are_read_whole_and_a_cut_one_is_an_error(tmp_path, suffi
         read(TextLines(path), tmp_path)
 
 
+def test_zeros_may_pad_a_gzip_file(tmp_path):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"a\n") + bytes(512))
+    assert [row[1] for row in read(TextLines(tmp_path / "a.gz"), tmp_path)[0]] == ["a"]
+
+
+@pytest.mark.parametrize("line", ["x^2", "80 days", "BZh"])
+def test_text_may_begin_like_other_compressions(tmp_path, line):
+    (tmp_path / "a.txt").write_text(line)
+    assert [row[1] for row in read(TextLines(tmp_path / "a.txt"), tmp_path)[0]] == [line]
+
+
 def test_gz_file_that_was_already_expanded(tmp_path):
     (tmp_path / "a.gz").write_bytes(b"a\nb\n")
     assert len(read(TextLines(tmp_path / "a.gz"), tmp_path)[0]) == 2

@@ -1,12 +1,10 @@
-"""A shard's bytes, expanded if they begin like a compressed stream."""
+"""Tell a compressed stream by its start, and expand it. Shards, archives and text files all come through here."""
 
 import bz2
 import lzma
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
-
-from beam_shards import storage
 
 BLOCK_BYTES = 1 << 20
 
@@ -14,11 +12,11 @@ _PACKED_BYTES = 128 << 10
 
 
 class BrokenError(Exception):
-    """The rest of a shard cannot be read. It never reaches the user, who is told which shard."""
+    """The rest of a file cannot be read. It never reaches the user, who is told which file."""
 
 
 class CutError(BrokenError):
-    """The shard ends too soon, which casts no doubt on what came before."""
+    """The file ends too soon, which casts no doubt on what came before."""
 
     def __init__(self) -> None:
         super().__init__("is cut short")
@@ -79,13 +77,3 @@ def _zstd_blocks(file: BinaryIO) -> Iterator[bytes]:
         yield from iter(lambda: stream.read(_PACKED_BYTES), b"")
     except OSError as error:
         raise (CutError() if "Truncated" in str(error) else BrokenError(f"has damaged zstd data ({error})")) from None
-
-
-def read_range(store: storage.Store, path: str, start: int, stop: int) -> Generator[bytes, None, None]:
-    with store.open(path) as file:
-        file.seek(start)
-        while start < stop:
-            if not (block := file.read(min(BLOCK_BYTES, stop - start))):
-                raise CutError
-            start += len(block)
-            yield block

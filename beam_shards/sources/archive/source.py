@@ -13,8 +13,7 @@ from beam_shards.features.text import Bytes, Text
 from beam_shards.sources.archive.span import Entry, Span
 from beam_shards.sources.archive.walk import ARCHIVE_NAME, LISTERS, Member, Nest, Walk, is_archive, kind_of
 from beam_shards.sources.base import Catalog, Context, Piece, Source, piece_bytes
-from beam_shards.sources.lines import Cut
-from beam_shards.sources.rows import stamp_of
+from beam_shards.sources.pieces import Cut, stamp_of
 from beam_shards.storage.listing import File, find
 
 # An archive that is at most one in so many parts of the input is left whole, unopened, for one worker.

@@ -16,7 +16,7 @@ from beam_shards.features.label import ClassLabel
 from beam_shards.features.structured import Json, Nested
 from beam_shards.features.tensor import Tensor
 from beam_shards.features.text import Bytes
-from beam_shards.sources.rows import plain_column
+from beam_shards.sources.arrow import plain_column
 
 Layout = Any
 """Where a value has parts that Arrow does not hold as they are meant: "file" (its bytes or its path),

@@ -13,7 +13,7 @@ import cloudpickle
 
 from beam_shards import storage
 from beam_shards.errors import Error, InputError, NotFoundError, UsageError, choices, import_extra
-from beam_shards.sources.rows import stamp_of
+from beam_shards.sources.pieces import stamp_of
 from beam_shards.storage.listing import find
 
 

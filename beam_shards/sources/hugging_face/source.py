@@ -3,21 +3,20 @@
 Only the planner loads the dataset. It copies the rows in chunks to where all workers can read them.
 """
 
-import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
-from beam_shards import storage
 from beam_shards.batch import BATCH_BYTES, BATCH_ROWS, KEY, Batch
 from beam_shards.errors import InputError, UsageError, choices
 from beam_shards.features.base import Feature
+from beam_shards.sources.arrow import read_copy, write_copies
 from beam_shards.sources.base import Catalog, Context, Piece, Source, piece_bytes
 from beam_shards.sources.hugging_face.origin import Held, Origin, explained, is_dataset, locate
-from beam_shards.sources.lines import Cut
-from beam_shards.sources.rows import Rows, stamp_of
+from beam_shards.sources.pieces import Cut, stamp_of
+from beam_shards.sources.rows import Rows, numbered_places
 
 _FILE_ROWS = 16
 """Rows that name files say nothing of their size, so few are loaded at once."""
@@ -63,16 +62,11 @@ class HuggingFace(Source):
         return Catalog(origin.stamps, plan.pieces, plan.hints)
 
     def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
-        import pyarrow as pa
-
         for piece in pieces:
             path, name, row, stop, layouts = piece.data
-            with storage.at(path).open(path) as file:
-                for batch in pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False)):
-                    yield self._batch(batch, name, row, layouts)
-                    row += len(batch)
-            if row != stop:
-                raise InputError(f"{path} became shorter during the build; run it again")
+            for batch in read_copy(path, stop - row):
+                yield self._batch(batch, name, row, layouts)
+                row += len(batch)
 
     def _batch(self, batch: Any, name: str, first: int, layouts: Mapping[str, Any]) -> Batch:
         from beam_shards.sources.hugging_face.columns import finish
@@ -83,11 +77,8 @@ class HuggingFace(Source):
             columns[column], unread = finish(values, layouts.get(column))
             faults |= {row: f"{column!r} {reason}" for row, reason in unread.items()}
         ids = columns.pop(KEY) if self.key == KEY else self.key and columns[self.key]
-        return Rows(name, first, len(batch), columns, faults, partial(_place, name, first), ids).batch(self.key)
-
-
-def _place(name: str, first: int, row: int) -> str:
-    return f"{name}, row {first + row}"
+        places = numbered_places(f"{name}, row", first)
+        return Rows(name, first, len(batch), columns, faults, places, ids).batch(self.key)
 
 
 @dataclass
@@ -119,6 +110,8 @@ class _Plan:
         return {name: feature for name, feature in found.items() if feature}
 
     def pieces(self, scratch: str) -> Iterator[Piece]:
+        import pyarrow as pa
+
         from beam_shards.sources.hugging_face.columns import has_files, layout_of
 
         dataset, origin = self._dataset, self.origin
@@ -127,16 +120,8 @@ class _Plan:
         cut = Cut(piece_bytes(max(row_bytes * len(dataset), origin.file_bytes)), scratch)
         step = min(min(BATCH_BYTES, cut.most_bytes) // row_bytes + 1, _FILE_ROWS if has_files(layouts) else BATCH_ROWS)
         shared, row = origin.stamps and stamp_of(origin.stamps, origin.name), 0
-        batches = self._batches(step)
-        for first in batches:
-            path, start, size = cut.new_copy(), row, 0
-            with storage.at(path).create(path) as copy:
-                copy.write(first.schema.serialize().to_pybytes())
-                for batch in itertools.chain([first], batches):
-                    copy.write(memoryview(message := batch.serialize()).cast("B"))
-                    row, size = row + len(batch), size + len(message)
-                    if size >= cut.most_bytes:
-                        break
+        for path, rows, size in write_copies(self._batches(step), cut, pa.ipc.get_record_batch_size):
+            start, row = row, row + rows
             yield Piece([path, origin.name, start, row, layouts], size, f"{shared}:{start}:{row}" if shared else None)
         if row != len(dataset):
             raise InputError(f"{self._where} gave {row:,} of its {len(dataset):,} rows; save or download it again")

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from beam_shards import storage
 from beam_shards.features.base import Feature
-from beam_shards.sources.lines import Cut, Extent
+from beam_shards.sources.lines import Extent
+from beam_shards.sources.pieces import Cut
 from beam_shards.sources.rows import Rows
 from beam_shards.sources.table.settings import Settings
 from beam_shards.sources.text_stream import likely_bytes

@@ -11,8 +11,10 @@ from beam_shards.features.base import Feature
 from beam_shards.features.tensor import Scalar
 from beam_shards.features.text import Text
 from beam_shards.ragged import Flags, Ragged
-from beam_shards.sources.lines import Block, Cut, Extent, cut_extent, read_batches, read_blocks
-from beam_shards.sources.rows import Rows, arrow_texts
+from beam_shards.sources.arrow import arrow_texts
+from beam_shards.sources.lines import Block, Extent, cut_extent, read_batches, read_blocks
+from beam_shards.sources.pieces import Cut
+from beam_shards.sources.rows import Rows
 from beam_shards.sources.table.base import Format, Part
 from beam_shards.sources.table.csv_kernels import BROKEN, COMMA, EMPTY, FILLED, POINT, REACH, UNGROUPED, WIDTH, WORD
 from beam_shards.sources.table.csv_layout import STRAY_QUOTE, Cells, Dialect, Layout, find_layout

@@ -22,7 +22,6 @@ from beam_shards.features.structured import MOST_DEPTH, Json
 from beam_shards.sources.lines import (
     NOT_UTF8,
     Block,
-    Cut,
     Extent,
     Splitter,
     cut_extent,
@@ -30,6 +29,7 @@ from beam_shards.sources.lines import (
     read_blocks,
     split_filled_lines,
 )
+from beam_shards.sources.pieces import Cut
 from beam_shards.sources.rows import Rows
 from beam_shards.sources.table.base import MOST_COLUMNS, Format, Part
 from beam_shards.sources.table.json_kernels import sign_shapes

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from beam_shards.features.base import Feature
 from beam_shards.features.label import ClassLabel
 from beam_shards.features.tensor import Scalar, Tensor
-from beam_shards.sources.lines import Block, Cut, Extent, cut_extent, read_batches, read_blocks, split_filled_lines
+from beam_shards.sources.lines import Block, Extent, cut_extent, read_batches, read_blocks, split_filled_lines
+from beam_shards.sources.pieces import Cut
 from beam_shards.sources.rows import Rows
 from beam_shards.sources.table.base import Format, Part
 from beam_shards.storage.listing import File

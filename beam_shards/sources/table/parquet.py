@@ -15,9 +15,11 @@ from beam_shards.batch import BATCH_ROWS, batch_bytes
 from beam_shards.errors import InputError
 from beam_shards.features.base import Feature
 from beam_shards.features.infer import from_arrow
+from beam_shards.sources.arrow import plain_column, read_copy, write_copies
 from beam_shards.sources.base import UNIT_BYTES
-from beam_shards.sources.lines import Cut, Extent
-from beam_shards.sources.rows import Rows, plain_column
+from beam_shards.sources.lines import Extent
+from beam_shards.sources.pieces import Cut
+from beam_shards.sources.rows import Rows, numbered_places
 from beam_shards.sources.table.base import Format, Part
 from beam_shards.sources.text_stream import codec_of, expand
 from beam_shards.storage.listing import File
@@ -48,7 +50,7 @@ class _Footer(NamedTuple):
 
 
 class Parquet(Format):
-    """An extent's `start` and `stop` count rows from the first of its row groups."""
+    """An extent's `start` and `stop` count rows from the first of its row groups. A copy has no layout."""
 
     @cached_property
     def _footers(self) -> dict[File, _Footer]:
@@ -136,23 +138,12 @@ class Parquet(Format):
         step = min(layout["step"], max(1, cut.most_bytes // max(cut.row_bytes, 1)))
         batches = self._batches(whole, layout | {"step": step}, threads=True)
         row = whole.row
-        for first in batches:
-            path, rows, weight = cut.new_copy(), 0, 0
-            with storage.at(path).create(path) as copy, pa.ipc.new_stream(_Sink(copy), first.schema) as stream:
-                for batch in itertools.chain([first], batches):
-                    stream.write_batch(batch)
-                    rows += len(batch)
-                    weight += batch.get_total_buffer_size() + len(batch) * cut.row_bytes
-                    if weight >= cut.most_bytes:
-                        break
+        copies = write_copies(batches, cut, lambda batch: batch.get_total_buffer_size() + len(batch) * cut.row_bytes)
+        for path, rows, weight in copies:
             yield Part(whole._replace(path=path, stop=rows, row=row), max(weight, rows))
             row += rows
 
-    def _batches(self, extent: Extent, layout: dict[str, Any] | None, threads: bool = False) -> Iterator[Any]:
-        if layout is None:
-            with storage.at(extent.path).open(extent.path) as file:
-                yield from pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False))
-            return
+    def _batches(self, extent: Extent, layout: dict[str, Any], threads: bool = False) -> Iterator[Any]:
         with _open(extent.name, extent.path) as (reader, _):
             leaves = [n for n, path in enumerate(reader.reader.column_paths) if self.settings.reads(path[0])]
             # By number, since a name with a dot would be taken for a path into a struct.
@@ -168,31 +159,11 @@ class Parquet(Format):
 
     def read(self, extent: Extent, layout: dict[str, Any] | None) -> Iterator[Rows]:
         row = extent.row
-        for batch in self._batches(extent, layout):
+        for batch in read_copy(extent.path, extent.stop or 0) if layout is None else self._batches(extent, layout):
             columns = dict(zip(batch.schema.names, map(plain_column, batch.columns), strict=True))
             ids = columns.get(self.settings.key)
-            yield Rows(extent.name, row, len(batch), columns, {}, _Place(extent.name, row).of, ids)
+            yield Rows(extent.name, row, len(batch), columns, {}, numbered_places(f"{extent.name}, row", row), ids)
             row += len(batch)
-
-
-class _Place(NamedTuple):
-    name: str
-    first: int
-
-    def of(self, row: int) -> str:
-        return f"{self.name}, row {self.first + row}"
-
-
-class _Sink:
-    """A store's writer, as the file that Arrow expects."""
-
-    closed = False
-
-    def __init__(self, writer: Any) -> None:
-        self._writer = writer
-
-    def write(self, data: Any) -> None:
-        self._writer.write(memoryview(data).cast("B"))
 
 
 @contextlib.contextmanager

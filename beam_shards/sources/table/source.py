@@ -10,8 +10,9 @@ from beam_shards.batch import KEY, Batch
 from beam_shards.errors import InputError, choices, some
 from beam_shards.features.base import Feature
 from beam_shards.sources.base import Catalog, Context, Piece, Source, piece_bytes
-from beam_shards.sources.lines import Cut, Extent
-from beam_shards.sources.rows import Rows, stamp_of
+from beam_shards.sources.lines import Extent
+from beam_shards.sources.pieces import Cut, stamp_of
+from beam_shards.sources.rows import Rows
 from beam_shards.sources.table.base import Format
 from beam_shards.sources.table.named_files import load_files
 from beam_shards.sources.table.settings import FORMATS, Settings

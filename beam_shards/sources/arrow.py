@@ -1,0 +1,74 @@
+"""Arrow columns for features, and copies of Arrow batches for workers. Importing this does not load Arrow."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from beam_shards import storage
+from beam_shards.errors import InputError
+from beam_shards.features.base import Values
+from beam_shards.ragged import Ragged, offsets_of
+from beam_shards.sources.pieces import Cut
+
+
+def arrow_texts(texts: Ragged) -> Any:
+    """Return rows of bytes as Arrow strings, without the import of pandas that `pyarrow.array` costs."""
+    import pyarrow as pa
+
+    valid = None if texts.present.all() else pa.py_buffer(np.packbits(texts.present, bitorder="little"))
+    buffers = [valid, pa.py_buffer(offsets_of(texts.lengths)), pa.py_buffer(texts.flat())]
+    return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
+
+
+def plain_column(column: Any) -> Values:
+    """Return an Arrow column in a form that features take."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(column.type):
+        return column.dictionary_decode()
+    if isinstance(column.type, pa.FixedShapeTensorType) and not column.null_count:
+        return column.to_numpy_ndarray()
+    if str(column.type) in ("string_view", "binary_view"):
+        return column.cast(f"large_{str(column.type).removesuffix('_view')}")
+    return column
+
+
+def write_copies(batches: Iterator[Any], cut: Cut, weigh: Callable[[Any], int]) -> Iterator[tuple[str, int, int]]:
+    """Copy batches to Arrow streams of about a piece's size. Yield the path, the rows and the weight of each."""
+    import pyarrow as pa
+
+    for first in batches:
+        path, rows, weight = cut.new_copy(), 0, 0
+        with storage.at(path).create(path) as copy, pa.ipc.new_stream(_Sink(copy), first.schema) as stream:
+            for batch in itertools.chain([first], batches):
+                stream.write_batch(batch)
+                rows, weight = rows + len(batch), weight + weigh(batch)
+                if weight >= cut.most_bytes:
+                    break
+        yield path, rows, weight
+
+
+def read_copy(path: str, rows: int) -> Iterator[Any]:
+    """Yield the batches of a copy that has so many rows. Arrow alone takes a cut between batches for the end."""
+    import pyarrow as pa
+
+    with storage.at(path).open(path) as file:
+        for batch in pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False)):
+            yield batch
+            rows -= len(batch)
+    if rows:
+        raise InputError(f"{path} became shorter during the build; run it again")
+
+
+class _Sink:
+    """A store's writer, as the file that Arrow expects."""
+
+    closed = False
+
+    def __init__(self, writer: Any) -> None:
+        self._writer = writer
+
+    def write(self, data: Any) -> None:
+        self._writer.write(memoryview(data).cast("B"))
