@@ -16,7 +16,7 @@ import beam_shards as bs
 from beam_shards.batch import BATCH_BYTES, BATCH_ROWS
 from beam_shards.errors import InputError
 from beam_shards.sources.base import Context, Piece
-from beam_shards.sources.table import Table, is_table, parquet, source
+from beam_shards.sources.table import Table, is_table, json_values, parquet, source
 
 
 @pytest.fixture
@@ -208,6 +208,26 @@ def random_value(rng, depth=0):
 
 
 class TestJson:
+    def test_rows_parsed_together_are_those_parsed_alone(self, read, monkeypatch):
+        rng = random.Random(0)
+        cases = [
+            ['{"a": [1', "2]}"],
+            ['{"a": 1}, {"b": [{"c": 1}', '{"c": 2}]}'],
+            ['{"a": "x', 'y"}'],
+            ['{"a": 1, "\\u0061": 2}'],
+            ['{"a": {"b": 1}, "c": [{"b": 1}], "a" : 2}'],
+            *([f'{{"a": [{number}]}}'] for number in ("1E+309", "-2e0309", "1e-999", "9" * 309 + ".0", "9" * 5000)),
+        ]
+        for _ in range(400):
+            rows = [json.dumps({name: random_value(rng) for name in "abc"}, ensure_ascii=False) for _ in range(2)]
+            at = rng.randrange(len(rows[0]))
+            cases.append([rows[0][:at] + rng.choice(['"a":1,', *'"\\[]{},:\n a9']) + rows[0][at + 1 :], rows[1]])
+        files = {f"{number:03}.jsonl": "\n".join(rows) for number, rows in enumerate(cases)}
+        together = read(files, {"a": bs.Json()})
+        monkeypatch.setattr(json_values, "_LONG_ROW_BYTES", 0)
+        alone = read({}, {"a": bs.Json()})
+        assert (repr(together.rows), together.keys, together.rejects) == (repr(alone.rows), alone.keys, alone.rejects)
+
     @pytest.mark.parametrize("seed", range(80))
     def test_rows_are_pythons_whatever_the_cut(self, read, seed):
         rng = random.Random(seed)

@@ -20,7 +20,7 @@ from beam_shards.ragged import Ints, Ragged
 from beam_shards.sources.arrow import arrow_texts
 from beam_shards.sources.table import csv_kernels
 from beam_shards.sources.table.csv_kernels import COMMA, EMPTY, EXPONENT, FILLED, NEGATIVE, PADDED, POINT, WORD
-from beam_shards.sources.table.json import parse_json
+from beam_shards.sources.table.json_values import parse_json
 
 TEXT = "string"
 

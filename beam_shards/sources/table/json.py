@@ -1,12 +1,6 @@
-"""JSON and JSON Lines files.
-
-Python's parser reads each row. Arrow's would round large integers, turn strings into timestamps, and
-give every nested object the keys of all the others.
-"""
+"""JSON and JSON Lines files."""
 
 import dataclasses
-import json
-import math
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
@@ -18,9 +12,8 @@ from beam_shards.batch import Example
 from beam_shards.errors import InputError
 from beam_shards.features.base import Feature
 from beam_shards.features.infer import fits, from_values
-from beam_shards.features.structured import MOST_DEPTH, Json
+from beam_shards.features.structured import Json
 from beam_shards.sources.lines import (
-    NOT_UTF8,
     Block,
     Extent,
     Splitter,
@@ -34,56 +27,11 @@ from beam_shards.sources.rows import Rows
 from beam_shards.sources.table.base import MOST_COLUMNS, Format, Part
 from beam_shards.sources.table.json_kernels import sign_shapes
 from beam_shards.sources.table.json_layout import Layout, find_layout, split_values
+from beam_shards.sources.table.json_values import parse_row, parse_rows
 from beam_shards.storage.listing import File
 
 _MOST_SHAPES = 64
 """How many values of different shapes are kept, for each field, to choose its feature from."""
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        twice = Counter(name for name, _ in pairs).most_common(1)[0][0]
-        raise InputError(f"has {twice!r} twice in one object; keep one of them")
-    return mapping
-
-
-def _float(text: str) -> float:
-    if math.isinf(number := float(text)):
-        raise InputError(f"holds {text[:40]}, which is too large for a float; write it as a string")
-    return number
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
-
-
-def parse_json(data: bytes) -> Any:
-    """Return the value that these bytes spell, or raise `InputError` with the rest of a sentence."""
-    try:
-        text = data.decode().strip(" \t\r\n\ufeff")  # Files joined by `cat` keep their byte-order marks.
-        value, end = _DECODER.raw_decode(text)
-        if end < len(text):
-            raise json.JSONDecodeError("More follows the value", text, end)
-    except UnicodeDecodeError:
-        raise InputError(NOT_UTF8) from None
-    except json.JSONDecodeError as error:
-        found = repr(text[error.pos : error.pos + 20]) if error.pos < len(text) else "the end"
-        problem = error.msg.removesuffix(" at")
-        raise InputError(f"is not valid JSON ({problem} at {found}); repair it") from None
-    except RecursionError:
-        raise InputError(f"is nested deeper than the limit of {MOST_DEPTH} levels; flatten it") from None
-    except ValueError:
-        raise InputError("holds an integer of thousands of digits; write it as a string") from None
-    return value
-
-
-def _parse_row(data: bytes) -> Example:
-    if data.startswith(b"["):
-        raise InputError("is a list, not a JSON object; if the whole file is one list, pass format='json'")
-    row = parse_json(data)
-    if type(row) is not dict:
-        raise InputError(f'is {data[:30].decode(errors="replace")}, not a JSON object; write {{"name": value}}')
-    return row
 
 
 def _splitter(by_line: bool) -> Splitter:
@@ -140,14 +88,7 @@ class JsonRecords(Format):
     def read(self, extent: Extent, layout: bool) -> Iterator[Rows]:
         key = self.settings.key
         for block in read_batches(extent, _splitter(layout)):
-            rows: list[Example] = []
-            faults = {}
-            for data in block.rows.to_bytes():
-                try:
-                    rows.append(_parse_row(data))
-                except InputError as error:
-                    faults[len(rows)] = str(error)
-                    rows.append({})
+            rows, faults = parse_rows(block.rows)
             yield Rows.of_block(block, rows, faults, None if key is None else [row.get(key) for row in rows])
 
 
@@ -160,7 +101,7 @@ def _one_of_each_shape(block: Block) -> Iterator[Example]:
     for rows in sorted(alike, key=lambda rows: int(rows[0])):
         for row in rows:
             try:
-                yield _parse_row(block.data[block.split.starts[row] : block.split.stops[row]])
+                yield parse_row(block.data[block.split.starts[row] : block.split.stops[row]])
                 break
             except InputError:
                 continue

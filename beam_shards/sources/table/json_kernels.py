@@ -1,4 +1,4 @@
-"""Find JSON values in bytes, and sum up their shape, without parsing them.
+"""Find JSON values in bytes, sum up their shape and list their names, without parsing them.
 
 Only strings and brackets are followed. Whether a value is well formed is for the parser to say.
 """
@@ -7,7 +7,7 @@ from beam_shards.kernels.machine import Bytes, Ints, OutInts, helper, kernel
 
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _MINUS, _ZERO, _NINE = b'"\\,: -09'
 _LIST, _LIST_END, _OBJECT, _OBJECT_END = b"[]{}"
-_NULL, _TRUE, _FALSE = b"ntf"
+_NULL, _TRUE, _FALSE, _E, _PLUS = b"ntfe+"
 
 
 @helper
@@ -120,3 +120,57 @@ def sign_shapes(data: Bytes, starts: Ints, stops: Ints, out: OutInts) -> None:
                 depth += int(kind in (1, 2))
             at = end
         out[row] = sign
+
+
+@helper
+def _may_overflow(data: Bytes, start: int, stop: int) -> bool:
+    """A number of up to 200 digits and an exponent of up to 99 fits a float."""
+    at = stop - 1
+    while at > start and _ZERO <= data[at] <= _NINE:
+        at -= 1
+    return stop - start > 200 or (stop - at > 3 and (data[at] | 32 == _E or data[at] == _PLUS))
+
+
+@kernel
+def sign_names(data: Bytes, starts: Ints, stops: Ints, opened: OutInts, out: OutInts) -> int:
+    """Give each name a number, which is equal for equal names of one object, and return the count.
+
+    Return -1 instead unless each row is one object, nested no deeper than `opened` is long, with no
+    escape in a name and no number that may be too large. `out` needs a place for each colon.
+    """
+    count = 0
+    for row in range(len(starts)):
+        at, stop = starts[row], stops[row]
+        depth = name_start = name_stop = 0
+        if at == stop or data[at] != _OBJECT:
+            return -1
+        while at < stop:
+            byte, end = data[at], at + 1
+            if depth == 0 and at > starts[row] and byte > _SPACE:
+                return -1
+            if byte == _QUOTE:
+                end = _string_end(data, at, stop)
+                name_start, name_stop = at, end
+            elif byte == _COLON:
+                sign = opened[depth - 1]
+                for place in range(name_start, name_stop):
+                    if data[place] == _BACKSLASH:
+                        return -1
+                    sign = sign * 1000003 + data[place]
+                out[count], name_stop = sign, name_start
+                count += 1
+            elif byte | 32 == _OBJECT:
+                if depth == len(opened):
+                    return -1
+                opened[depth] = at
+                depth += 1
+            elif byte | 32 == _OBJECT_END:
+                depth -= 1
+            elif not _is_gap(byte):
+                end = _word_end(data, at, stop)
+                if _may_overflow(data, at, end):
+                    return -1
+            at = end
+        if depth:
+            return -1
+    return count
