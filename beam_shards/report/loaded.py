@@ -13,7 +13,8 @@ from beam_shards.batch import Example
 from beam_shards.errors import CorruptDataError, MissingExtraError, NotFoundError, UsageError, some
 from beam_shards.features.statistics import merge
 from beam_shards.reader.dataset import Dataset
-from beam_shards.reader.foreign.files import ALL, choose, find_ours, list_files
+from beam_shards.reader.foreign.files import choose, find_ours, list_files
+from beam_shards.reader.foreign.splits import ALL
 from beam_shards.reader.load import load
 from beam_shards.reader.readable import Readable
 from beam_shards.report.description import Description, SplitDescription, describe_version

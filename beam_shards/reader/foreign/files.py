@@ -1,8 +1,7 @@
-"""Which of the files at a path are shards, of what format, and of which split."""
+"""Which of the files at a path are shards, and of what format."""
 
 import contextlib
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any, BinaryIO, NamedTuple
 
@@ -12,6 +11,7 @@ from beam_shards.media import audio, image
 from beam_shards.reader.foreign.compression import BrokenError, codec_of, expand
 from beam_shards.reader.foreign.layout import Layout
 from beam_shards.reader.foreign.recordio import AnyRecordIO
+from beam_shards.reader.foreign.splits import SPLIT_WORDS, of_split
 from beam_shards.reader.foreign.tar import AnyTar
 from beam_shards.reader.foreign.tfrecord import AnyTFRecord
 from beam_shards.sidecars.manifest import Version, find_version
@@ -21,9 +21,6 @@ from beam_shards.storage.urls import split_query
 
 LAYOUTS: dict[str, Layout] = {layout.name: layout for layout in (AnyTFRecord(), AnyRecordIO(), AnyTar())}
 
-ALL = "all"
-"""The split that means every shard, whatever its name."""
-
 _HEAD_BYTES = 1024
 _TRIED_OF_A_SERIES = 8
 _EXTENSIONS = {"tfrecord": "tfrecords?|tfrec", "tar": "tar|tgz|tbz2?|txz|tzst", "recordio": "rec"}
@@ -31,8 +28,6 @@ _TAIL = r"(-\d+(-of-\d+)?)?(\.(gz|bz2|xz|zst|z|zz|zlib))?$"
 _SIDECARS = {"idx", "index", "tfindex", "lst", "json", "jsonl", "txt", "md", "csv", "tsv", "parquet", "yaml", "yml"}
 _SIDECARS |= {"crc", "md5", "sha256", "log", "py", "html", "xml", "pbtxt", *image.SUFFIXES, *audio.SUFFIXES}
 _OURS = re.compile(r"(^|.*/)(?:tfrecord|tar|recordio)/[^/]+-\d{5,}-of-\d{5,}\.[^/]+")
-_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test", "evaluation": "eval"}
-_SPLIT_WORDS = {"dev", *_SPELLINGS, *_SPELLINGS.values()}
 
 
 class ShardSet(NamedTuple):
@@ -99,13 +94,13 @@ def choose(store: storage.Store, path: str, found: Listing, split: str | None, f
         raise UsageError(f"{where} holds {' and '.join(by_format)} shards; choose with format= or with a pattern")
     if (format := format or next(iter(by_format))) not in by_format:
         raise NotFoundError(f"{where} holds no {format} shards; {choices(format, by_format)}")
-    return ShardSet(LAYOUTS[format], *_of_split(path, found.root, by_format[format], split))
+    return ShardSet(LAYOUTS[format], *of_split(path, found.root, by_format[format], split))
 
 
 def _by_format(store: storage.Store, files: list[File]) -> dict[str, list[File]]:
     """Files named alike but for numbers and splits are all shards if one is, so a damaged one is not passed over."""
     series: dict[str, list[File]] = {}
-    pattern = re.compile("|".join([r"\d+", *sorted(_SPLIT_WORDS, key=len, reverse=True)]))
+    pattern = re.compile("|".join([r"\d+", *sorted(SPLIT_WORDS, key=len, reverse=True)]))
     for file in files:
         series.setdefault(pattern.sub("#", file.name), []).append(file)
     formats: dict[str, str | None] = {}
@@ -145,31 +140,3 @@ def _format_of(store: storage.Store, file: File) -> str | None:
             if len(head := head + block[:_HEAD_BYTES]) >= _HEAD_BYTES:
                 break
     return _layout_of(head) if any(head) else None
-
-
-def _split_words(name: str) -> list[str]:
-    words = (word.removesuffix("set") for word in re.findall(r"[a-z]+", name.lower()))
-    return [_SPELLINGS.get(word, word) for word in words if word in _SPLIT_WORDS]
-
-
-def _of_split(path: str, root: str, files: list[File], split: str | None) -> tuple[list[File], str]:
-    words = [_split_words(file.name) for file in files]
-    everywhere = set(words[0]).intersection(*words)  # Part of the dataset's name, if there are others.
-    splits: dict[str, list[File]] = {}
-    for file, own in zip(files, words, strict=True):
-        splits.setdefault(next((w for w in own if w not in everywhere), own[-1] if own else ""), []).append(file)
-    unnamed = splits.pop("", [])
-    name = split or (next(iter(splits)) if len(splits) == 1 and not unnamed else "train")
-    word = _SPELLINGS.get(name.lower(), name.lower())
-    folder = split_query(root)[0].rpartition("/")[2].lower()
-    if name == ALL or (not splits and word in ("train", _SPELLINGS.get(folder, folder))):
-        return files, name
-    if word in splits:
-        if unnamed:
-            left = some((file.name for file in unnamed), 3)
-            warnings.warn(f"{left}: left out of {name!r}, as no split is in the name; see split='all'", stacklevel=2)
-        return splits[word], name
-    own_word = re.compile(rf"(?<![a-z]){re.escape(name)}(?![a-z])", re.I)
-    if word not in _SPLIT_WORDS and (chosen := [file for file in files if own_word.search(file.name)]):
-        return chosen, name
-    raise NotFoundError(f"{storage.redact(path)} has no split {name!r}; {choices(name, [*(splits or ['train']), ALL])}")

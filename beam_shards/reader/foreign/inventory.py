@@ -20,7 +20,8 @@ from beam_shards.reader.ahead import map_ahead, usable_cores
 from beam_shards.reader.cache import Cache
 from beam_shards.reader.foreign.files import compression_of
 from beam_shards.reader.foreign.layout import Layout
-from beam_shards.reader.foreign.scan import Chunk, Loss, ScatteredError, scan
+from beam_shards.reader.foreign.scan import Chunk, Loss, scan
+from beam_shards.reader.foreign.scattered import ScatteredError
 from beam_shards.reader.foreign.survey import Survey
 from beam_shards.reader.shard import OpenShard, Shard, chunks
 from beam_shards.sidecars import index

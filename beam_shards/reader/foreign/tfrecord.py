@@ -15,7 +15,7 @@ from beam_shards.features.schema import Schema
 from beam_shards.features.structured import Json, Nested
 from beam_shards.features.tensor import Scalar, Tensor
 from beam_shards.features.text import Bytes, Text
-from beam_shards.formats.example import Parsed
+from beam_shards.formats.example import KINDS, Parsed
 from beam_shards.formats.records import MOST_RECORD_BYTES
 from beam_shards.formats.tfrecord import TFRecord, unframe
 from beam_shards.ragged import Array, Ints, Ragged, offsets_of, ranges
@@ -27,8 +27,9 @@ STEPS = "/steps"
 """Ends the name of a feature list where the context has a feature of the same name."""
 
 _LIST = "\udc00"  # Ends the name of every feature list in a survey. No name in UTF-8 can hold it.
-_WIRES = {1: Wire.STRINGS, 2: Wire.FLOATS, 3: Wire.INTS}
-_DTYPES = {1: "bytes", 2: "float32", 3: "int64"}
+_STRINGS, _FLOATS, _INTS = (KINDS[wire] for wire in (Wire.STRINGS, Wire.FLOATS, Wire.INTS))
+_WIRES = {_STRINGS: Wire.STRINGS, _FLOATS: Wire.FLOATS, _INTS: Wire.INTS}
+_DTYPES = {_STRINGS: "bytes", _FLOATS: "float32", _INTS: "int64"}
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,10 @@ def _locate(parsed: Parsed, names: Sequence[str]) -> Ints:
 
 
 class _Field:
-    """The Features of one name. Each row that is `present` has those from its start to its stop."""
+    """The Features of one name. Each row that is `present` has those from its start to its stop.
+
+    Unlike `Parsed.column`, this does not know their kind beforehand, and it may differ between them.
+    """
 
     def __init__(self, parsed: Parsed, places: Ints) -> None:
         self.parsed, self.present = parsed, places >= 0
@@ -133,7 +137,7 @@ class _Field:
             values = self._of_kind(kind)
             sizes[self.kinds == kind] = values.lengths
             seen.traits.add(_DTYPES[kind])
-            if _WIRES[kind] is Wire.STRINGS:
+            if kind == _STRINGS:
                 seen.sniff(strings := values.flat())
                 seen.traits |= set() if is_text(strings) else {"binary"}
         seen.shape = [common_size(sizes)] if len(sizes) else None
@@ -151,7 +155,7 @@ class _Field:
         return encoded(feature, values, self.present)
 
     def _lists(self, wire: Wire) -> Ragged:
-        if any(_WIRES[kind] is not (Wire.STRINGS if wire is Wire.BYTES else wire) for kind in self.used_kinds):
+        if any(kind != KINDS[wire] for kind in self.used_kinds):
             raise SchemaError(f"is not {wire.value}; declare it as what it is in features=")
         return self.parsed.lists(self.starts, self.stops, wire)
 
@@ -161,12 +165,12 @@ class _Field:
             if dtype == "string":
                 checked_text(strings.flat())
             return strings
-        if self.used_kinds == [1]:  # Numbers as raw bytes, for `tf.io.decode_raw`.
+        if self.used_kinds == [_STRINGS]:  # Numbers as raw bytes, for `tf.io.decode_raw`.
             raw = self._lists(Wire.BYTES)
             if (raw.lengths % np.dtype(dtype).itemsize).any():
                 raise SchemaError(f"holds bytes that are not whole {dtype} values")
             return raw.view(dtype)
-        parts = [(self.kinds == kind, self._of_kind(kind)) for kind in self.used_kinds if kind != 1]
+        parts = [(self.kinds == kind, self._of_kind(kind)) for kind in self.used_kinds if kind != _STRINGS]
         if len(parts) < len(self.used_kinds):
             raise SchemaError("holds both strings and numbers; declare it as bs.Nested() in features=")
         sizes = np.zeros(len(self.each), np.int64)
@@ -184,7 +188,7 @@ class _Field:
         lists: list[Any] = [[] for _ in self.each]
         for kind in self.used_kinds:
             values = self._of_kind(kind)
-            flat = list(map(_string, values.flat().to_bytes())) if kind == 1 else values.flat().tolist()
+            flat = list(map(_string, values.flat().to_bytes())) if kind == _STRINGS else values.flat().tolist()
             ends = offsets_of(values.lengths).tolist()
             for number, place in enumerate(np.flatnonzero(self.kinds == kind).tolist()):
                 lists[place] = flat[ends[number] : ends[number + 1]]
