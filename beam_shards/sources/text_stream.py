@@ -91,7 +91,8 @@ def expand(file: BinaryIO, codec: str | None, path: str, size: int = CHUNK_BYTES
 def _evenly(blocks: Iterator[bytes], size: int) -> Iterator[bytes]:
     held: list[memoryview] = []
     room = size
-    for block in map(memoryview, blocks):
+    for data in blocks:
+        block = memoryview(data)
         while len(block) >= room:
             yield b"".join([*held, block[:room]])
             held, block, room = [], block[room:], size
