@@ -24,8 +24,11 @@ from beam_shards.kernels.tar import BLOCK
 ROW, KEY_START, DOT, NAME_STOP, START, STOP, IS_FILE = range(7)
 """The columns of a table of members. The key, the dot and the field are places in the names."""
 
-CLOSED, FOUND = 3, 4
-"""Further endings: a block of zeros, and a member whose headers are all there."""
+CLOSED, FOUND, HOLLOW = 3, 4, 5
+"""Further endings: a block of zeros, a member whose headers are all there, and more zeros than any padding."""
+
+MOST_PADDING_BYTES = 4 << 20
+"""A writer fills up its last record after the two blocks of the end mark, and none has larger records."""
 
 _SLASH, _DOT, _UNDERSCORE, _SPACE = b"/._ "
 _FILE, _CONTIGUOUS, _HARD_LINK, _LINK, _PIPE, _SPARSE = b"07126S"
@@ -208,13 +211,16 @@ def list_members(
     """
     count, used, ending = 0, 0, RAN_OUT
     for row in range(len(starts)):
-        at, stop = starts[row], stops[row]
+        at, stop, zeros = starts[row], stops[row], 0
         while at + BLOCK <= stop:
             ending, start, size, kind, name_stop = _read_member(data, at, stop, names, used)
             if ending == MALFORMED:
                 return count, MALFORMED
             if max(size, start - at) > most_bytes:
                 return count, TOO_LARGE
+            zeros = zeros + BLOCK if ending == CLOSED else 0
+            if zeros > 2 * BLOCK + MOST_PADDING_BYTES:
+                return count, HOLLOW
             at = start + BLOCK if ending == CLOSED else start + size + -size % BLOCK
             is_file = kind in (_FILE, 0, _CONTIGUOUS)
             if ending == FOUND and (is_file or kind in (_HARD_LINK, _LINK, _SPARSE)):

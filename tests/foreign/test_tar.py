@@ -166,6 +166,14 @@ def test_a_cut_between_members_loses_the_example_that_may_be_partial(load):
         assert load(data, on_error="warn").keys() == ["a"]
 
 
+@pytest.mark.parametrize("rest", [b"", tar({"d.txt": "4"})], ids=["at the end", "in the middle"])
+def test_megabytes_of_zeros_are_not_the_end_of_a_tar(load, rest):
+    data = tar({"a.txt": "1", "b.txt": "2"})
+    assert load(data.ljust(4 << 20, b"\0") + rest).keys()[:2] == ["a", "b"]  # As from tar --record-size=4M.
+    with pytest.raises(bs.CorruptDataError, match="unfinished download, after 1 whole"):
+        load(data.ljust(5 << 20, b"\0") + rest)
+
+
 @pytest.mark.parametrize("format", FORMATS[1:])
 def test_a_member_of_gigabytes_is_refused(load, format):
     info = tarfile.TarInfo("a.bin")

@@ -30,6 +30,7 @@ from beam_shards.reader.foreign.survey import Seen, Survey, checked_text, distin
 MOST_EXPANDED_BYTES = 256 << 20
 
 _BYTE_ORDER_MARK = "\ufeff".encode()
+_HOLLOW = "has megabytes of zeros, like an unfinished download,"
 
 
 class _Members:
@@ -64,7 +65,9 @@ class AnyTar(Layout, Tar):
         hashes, stops = members.keys.hashes(), members.contents.stops
         # Only another key or the end of the archive shows that an example has all its members.
         ends = stops[np.append(hashes[1:] != hashes[:-1], closed)[: len(stops)]]
-        return ends + -ends % kernels.tar.BLOCK, fault_of(members.ending, last and not closed)
+        hollow = members.ending == kernels.any_tar.HOLLOW
+        fault = BrokenError(_HOLLOW) if hollow else fault_of(members.ending, last and not closed)
+        return ends + -ends % kernels.tar.BLOCK, fault
 
     def names(self, records: Ragged) -> tuple[Ragged, Array]:
         members = _Members(records)

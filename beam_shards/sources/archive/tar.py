@@ -14,7 +14,7 @@ from beam_shards.sources.archive.span import Damage, Entry, Span
 BLOCK = 512
 MOST_EXTENSION_BYTES = 1 << 20
 
-_USUAL_RECORD, _LARGEST_RECORD = 20 * BLOCK, 4 << 20
+_USUAL_RECORD = 20 * BLOCK
 _FILES, _NO_EXAMPLE = b"0\x007", b"5DV"
 _LINK = "is a link; pack the file itself, as with tar --dereference --hard-dereference"
 _SPARSE = "is stored as a sparse file; pack it without --sparse"
@@ -59,13 +59,13 @@ def _read_member(headers: bytes) -> tuple[int, int, int, int, str]:
 
 def _check_end(span: Span, end: int) -> None:
     """Make sure that zeros are the end mark, and not a hole. This reads a stream up to its checksum too."""
-    size = end
+    size, largest = end, kernels.any_tar.MOST_PADDING_BYTES
     for chunk in span.chunks(end):
         if chunk.count(0) < len(chunk):
             raise Damage(f"data follows the end mark at byte {end:,}, as when tars are joined with cat")
         size += len(chunk)
-        if size - end > 2 * _LARGEST_RECORD:
+        if size - end > 2 * largest:
             break
     # A writer pads to a whole record: the usual one, or a power of two.
-    if size - end > 2 * BLOCK + max(_USUAL_RECORD, min(size & -size, _LARGEST_RECORD)):
+    if size - end > 2 * BLOCK + max(_USUAL_RECORD, min(size & -size, largest)):
         raise Damage(f"it has only zeros from byte {end:,}, like an unfinished download")
