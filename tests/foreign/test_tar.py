@@ -69,7 +69,8 @@ def test_compressed_bytes_that_add_up_to_zero_are_no_tar_header(load):
     packed = gzip.compress(tar({"a.txt": "x"}))
     # A file name fills the first block. Its signed sum is 0, with spaces for the checksum, which has no digit.
     head = bytearray(b"\x1f\x8b\x08\x08\0\0\0\0\0\x03" + b"\x01\xff" * 251)
-    rest = int(np.frombuffer(head, np.int8).sum()) + 8 * ord(" ")
+    head[148:156] = b" " * 8
+    rest = int(np.frombuffer(head, np.int8).sum())
     for place in (10, 12, 14):
         head[place] = 1 - (part := min(rest, 100)) & 0xFF
         rest -= part
