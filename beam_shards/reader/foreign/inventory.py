@@ -20,7 +20,8 @@ from beam_shards.reader.ahead import map_ahead, usable_cores
 from beam_shards.reader.cache import Cache
 from beam_shards.reader.foreign.files import compression_of
 from beam_shards.reader.foreign.layout import Layout
-from beam_shards.reader.foreign.scan import Chunk, Loss, ScatteredError, scan
+from beam_shards.reader.foreign.scan import Chunk, Loss, scan
+from beam_shards.reader.foreign.scattered import ScatteredError
 from beam_shards.reader.foreign.survey import Survey
 from beam_shards.reader.handle import Handle
 from beam_shards.reader.shard import OpenShard, Shard, chunks
@@ -28,7 +29,7 @@ from beam_shards.sidecars import index
 from beam_shards.storage.base import Writer
 from beam_shards.storage.listing import File
 
-_VERSION = 2  # Raise it when a scan would give something else, so that old entries are not used.
+_VERSION = 3  # Raise it when a scan would give something else, so that old entries are not used.
 _MOST_THREADS = 16
 _TRAILER = struct.Struct("<II")
 
