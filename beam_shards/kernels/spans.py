@@ -105,5 +105,6 @@ def locate(data: Bytes, starts: Ints, stops: Ints, groups: Ints, names: Bytes, o
     """Set `out[name, groups[row]] = row` for each span that spells a name."""
     last = -1
     for row in range(len(starts)):
-        if (name := find_name(data, starts[row], stops[row], names, offsets, last)) >= 0:
+        name = find_name(data, starts[row], stops[row], names, offsets, last)
+        if name >= 0:
             out[name, groups[row]], last = row, name

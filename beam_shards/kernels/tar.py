@@ -137,7 +137,8 @@ def pick(
             size, suffix_start, suffix_stop = _read_header(data, at)
             if size > stops[row] - at - BLOCK:
                 return False
-            if (n := find_name(data, suffix_start, suffix_stop, suffixes, offsets, last)) >= 0:
+            n = find_name(data, suffix_start, suffix_stop, suffixes, offsets, last)
+            if n >= 0:
                 content_starts[n, row], content_stops[n, row], present[n, row] = at + BLOCK, at + BLOCK + size, True
                 last = n
             at += BLOCK + size + -size % BLOCK

@@ -29,7 +29,7 @@ class OpenShard(NamedTuple):
 
 
 class OpenShards(NamedTuple):
-    """Some of a split's shards by number, and their table for `kernels.fetch`. It never changes, so threads share it."""
+    """Some of a split's shards by number, and their table for `kernels.fetch`. It never changes."""
 
     shards: Mapping[int, OpenShard]
     table: Array

@@ -124,7 +124,7 @@ class Portion(Source):
         return self.source.unique_keys
 
     def _takes(self, values: Ragged) -> Flags:
-        fractions = (values.hashes(_SPLIT_SEED) >> np.uint64(11)) / 2**53
+        fractions = (values.hashes(_SPLIT_SEED + _times_split(self.source)) >> np.uint64(11)) / 2**53
         return (self.low <= fractions) & (fractions < self.high)
 
     def open(self, context: Context) -> Catalog:
@@ -154,6 +154,13 @@ class Portion(Source):
             takes = self._takes(Ragged.of_texts([reject.key for reject in rejects]))
             kept.rejects = list(itertools.compress(rejects, takes.tolist()))
             yield kept
+
+
+def _times_split(source: Source) -> int:
+    """A part that is split again needs another hash, as those of the first no longer fill the range."""
+    if isinstance(source, Chain):
+        return max(map(_times_split, source.sources))
+    return 1 + _times_split(source.source) if isinstance(source, Portion) else 0
 
 
 def split(source: Source | Sequence[Source], by: str | None = None, **shares: float) -> dict[str, Source]:

@@ -185,7 +185,7 @@ def _reject(loss: Loss, path: str) -> Reject:
 def _columns(reading: Reading, records: Ragged, rows: slice) -> dict[str, Values]:
     """Media and JSON go as plain values, since nothing has checked them yet. The rest is already as we store it."""
     schema, columns = reading.schema, dict[str, Values]()
-    for name, column in reading.layout.decode(records[rows], schema, list(schema)).items():
+    for name, column in reading.layout.decoder(schema, list(schema))(records[rows]).items():
         columns[name] = Stored(Bytes() if schema[name].is_media else schema[name], column)
         if isinstance(schema[name], Json):
             try:

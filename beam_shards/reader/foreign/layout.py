@@ -1,6 +1,7 @@
 """What reading a format takes when no index and no schema come with it."""
 
 import dataclasses
+import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from beam_shards.batch import KEY
 from beam_shards.errors import CorruptDataError, SchemaError
 from beam_shards.features.base import Feature
 from beam_shards.features.schema import Schema
-from beam_shards.formats.base import Format
+from beam_shards.formats.base import Decode, Format
 from beam_shards.formats.records import MOST_RECORD_BYTES
 from beam_shards.ragged import Array, Ints, Ragged
 from beam_shards.reader.foreign.compression import BrokenError, CutError
@@ -73,7 +74,10 @@ class Layout(Format):
     def columns(self, records: Ragged, schema: Schema) -> Callable[[str], Ragged]:
         """Parse records, and return what gives the stored column of each field."""
 
-    def decode(self, records: Ragged, schema: Schema, fields: Sequence[str]) -> dict[str, Ragged]:
+    def decoder(self, schema: Schema, fields: Sequence[str]) -> Decode:
+        return functools.partial(self._columns_of, schema, fields)
+
+    def _columns_of(self, schema: Schema, fields: Sequence[str], records: Ragged) -> dict[str, Ragged]:
         column_of, columns = self.columns(records, schema), {}
         for name in fields:
             try:

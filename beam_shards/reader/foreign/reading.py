@@ -73,7 +73,8 @@ class Reading:
 
     def parts(self, records: Ragged, fields: Sequence[str]) -> Iterator[tuple[slice, dict[str, Ragged] | str]]:
         """Yield the columns of stretches of records, and the reason for each record that has none."""
-        return sift(lambda rows: self.layout.decode(records[rows], self.schema, fields), 0, len(records))
+        decode = self.layout.decoder(self.schema, fields)
+        return sift(lambda rows: decode(records[rows]), 0, len(records))
 
     def columns(self, keys: Ragged, records: Ragged, fields: Sequence[str]) -> dict[str, Ragged]:
         parts = []

@@ -110,7 +110,7 @@ def _locate(parsed: Parsed, names: Sequence[str]) -> Ints:
 class _Field:
     """The Features of one name. Each row that is `present` has those from its start to its stop.
 
-    Unlike `Parsed.column`, this does not know their kind beforehand, and it may differ between them.
+    Unlike `example.Decoder`, this does not know their kind beforehand, and it may differ between them.
     """
 
     def __init__(self, parsed: Parsed, places: Ints) -> None:
