@@ -18,14 +18,22 @@ _SECRET_NAME = re.compile(
 )
 _SECRET_SHAPE = r"\b(?:hf_|gh[pousr]_|sk-|ya29\.|AKIA|ASIA|AIza)[\w.-]{16,}|(?<=Bearer )\S+"
 _LEAST_LENGTH = 6  # Hiding every "1" or "true" would garble a message and protect nothing.
+_COLLECTIONS = (Mapping, list, tuple)
 
 
-def _secrets_in(values: Mapping[Any, Any]) -> Iterator[str]:
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _secrets_in(value)
-        elif _SECRET_NAME.search(str(name)) and isinstance(value, str) and len(value) >= _LEAST_LENGTH:
-            yield value
+def _secrets_in(value: Any, secret: bool = False) -> Iterator[str]:
+    """Yield all text that lies, at any depth, below a name that looks secret."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _secrets_in(item, secret or bool(_SECRET_NAME.search(str(name))))
+    elif isinstance(value, list | tuple):
+        # A parameter may list a million inputs, and this runs for each unit.
+        if secret or any(issubclass(kind, _COLLECTIONS) for kind in set(map(type, value))):
+            for item in value:
+                yield from _secrets_in(item, secret)
+    elif secret and isinstance(value, str | bytes) and len(value) >= _LEAST_LENGTH:
+        yield value if isinstance(value, str) else value.decode(errors="replace")
+        yield repr(value).removeprefix("b")[1:-1]  # As the text of a collection spells it.
 
 
 def scrubber(parameters: Mapping[str, Any]) -> Callable[[str], str]:
@@ -38,7 +46,7 @@ def scrubber(parameters: Mapping[str, Any]) -> Callable[[str], str]:
 def shown(name: str, parameters: Mapping[str, Any]) -> Any:
     """Return a parameter's value as a build records it."""
     value = parameters[name]
-    if value and _SECRET_NAME.search(name) and isinstance(value, str | bytes | Mapping | tuple | list):
+    if value and _SECRET_NAME.search(name) and isinstance(value, (str, bytes, *_COLLECTIONS)):
         return HIDDEN
     if value is None or isinstance(value, int | float):
         return value
