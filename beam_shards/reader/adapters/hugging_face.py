@@ -8,7 +8,7 @@ import itertools
 import json
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import singledispatch
 from typing import Any
 
@@ -38,23 +38,26 @@ Column = tuple[Any, Callable[[Any], Any] | None]
 
 
 def to_hf(dataset: Readable) -> Any:
-    source = copy.copy(dataset)
-    if not dataset.decoder.steps:  # Hugging Face keeps media as files too.
+    source, mapped = copy.copy(dataset), bool(dataset.decoder.steps)
+    if not mapped:  # Hugging Face keeps media as files too.
         source.decoder = dataclasses.replace(dataset.decoder, media=False)
     examples = iter(source)
     sample = list(itertools.islice(examples, _SAMPLE))
-    ours = _mapped_features(source, sample) if dataset.decoder.steps and sample else dict(dataset.schema)
+    examples, ours = itertools.chain(sample, examples), dict(dataset.schema)
+    if mapped and sample:
+        ours = _mapped_features(source, sample)
+        examples = _within(ours, examples)
     columns = {name: _column(feature) for name, feature in {**ours, KEY: Text()}.items()}
     features = datasets.Features({name: theirs for name, (theirs, _) in columns.items()})
     schema = features.arrow_schema
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "data.arrow")
         with pa.ipc.new_stream(path, schema) as writer:
-            for batch in gather((example[KEY], example) for example in itertools.chain(sample, examples)):
+            for batch in gather((example[KEY], example) for example in examples):
                 arrays = []
                 for name, (_, convert) in columns.items():
                     values = batch.key_texts if name == KEY else batch.columns.get(name, [None] * len(batch))
-                    if dataset.decoder.steps and name != KEY:
+                    if mapped and name != KEY:
                         values = _as_stored(name, ours[name], values, batch.key_texts)
                     stored = [v if v is None or convert is None else convert(v) for v in to_list(values)]
                     arrays.append(pa.array(stored, schema.field(name).type))
@@ -75,6 +78,18 @@ def _mapped_features(dataset: Readable, sample: list[Example]) -> dict[str, Feat
         lossless = {"format": None} if type(feature) is Image else {}
         features[name] = dataclasses.replace(feature, optional=True, **lossless)
     return features
+
+
+def _within(fields: Iterable[str], examples: Iterable[Example]) -> Iterator[Example]:
+    """Refuse a field that the sample did not show, as the table has no column for it."""
+    known = {*fields, KEY}
+    for example in examples:
+        if unknown := [name for name, value in example.items() if name not in known and value is not None]:
+            raise SchemaError(
+                f"example {example[KEY]!r}: {unknown[0]!r} is in none of the first {_SAMPLE} examples, "
+                "which fix the columns; give every example that field"
+            )
+        yield example
 
 
 def _as_stored(name: str, feature: Feature, values: Any, keys: Any) -> list[Any]:
