@@ -1,12 +1,13 @@
 import json
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import beam_shards as bs
 from beam_shards.cli.builder_file import load_builder
 from beam_shards.cli.main import main
-from tests.support import image_folder, picture, write_files
+from tests.support import build, image_folder, picture, write_files
 
 
 def run(*args):
@@ -41,9 +42,33 @@ def test_pack_takes_a_table_that_names_its_pictures(tmp_path):
     assert bs.load(tmp_path / "x").get("An ant")["file"].shape == (6, 8, 3)
 
 
+def test_pack_resizes_boxes_with_their_image_and_keeps_a_masks_indices(tmp_path):
+    features = {"mask": bs.Mask(), "image": bs.Image(), "box": bs.Boxes("cxcywh")}
+    example = {"image": picture(), "mask": 9 * np.eye(30, 40, dtype=np.uint8), "box": [[20, 10, 8, 4]]}
+    result = pack(build(tmp_path, [example], features=features).path, tmp_path, "--resize", 15)
+    assert result.exit_code == 0, result.output
+    ds = bs.load(tmp_path / "x")
+    assert (ds.schema["box"], ds[0]["box"].tolist()) == (features["box"], [[10, 5, 4, 2]])
+    assert (ds[0]["mask"].shape, set(ds[0]["mask"].flat)) == ((15, 20), {0, 9})
+
+
+def test_pack_refuses_two_folders_for_one_split(tmp_path):
+    image_folder(tmp_path / "in/train")
+    if (tmp_path / "in/Train").exists():
+        pytest.skip("this file system ignores letter case")
+    result = pack(image_folder(tmp_path / "in/Train").parent, tmp_path)
+    assert (result.exit_code, "Train and train" in result.stderr) == (1, True)
+
+
+def test_diff_counts_the_keys_that_it_does_not_list(tmp_path):
+    old, new = (build(tmp_path, [{"n": 1}] * count, version=str(count)).path for count in (1, 6))
+    assert "+ and 3 more" in run("diff", old, new, "--keys", 2).stdout
+
+
 PARAMETERS = """
 from __future__ import annotations
 from pathlib import Path
+from typing import Literal
 import beam_shards as bs
 
 class Typed(bs.Builder):
@@ -54,6 +79,8 @@ class Typed(bs.Builder):
     root: Path = Path()
     most: int | None = 5
     names: list[str] = []
+    sizes: tuple[int, ...] = ()
+    answer: Literal["1.10", "no"] = "no"
     sources = bs.ImageFolder("in")
 """
 
@@ -66,6 +93,24 @@ def test_set_follows_the_annotations(tmp_path):
         "Typed(code='0042', size=7, rate=2.0, flag=False, root=PosixPath('a/b'), most=None, names=['1', 'b'], "
         "seed=3, version='1.10')"
     )
+
+
+@pytest.mark.parametrize(
+    ("assignment", "value"),
+    [
+        ("names=1.10,2020", ["1.10", "2020"]),
+        ("names=['a,b', 'c']", ["a,b", "c"]),
+        ("names='a,b','c'", ["a,b", "c"]),
+        ("names=", []),
+        ("sizes=1,2", (1, 2)),
+        ("sizes=3", (3,)),
+        ("answer=no", "no"),
+        ("answer=1.10", "1.10"),
+    ],
+)
+def test_set_never_takes_text_for_a_number(tmp_path, assignment, value):
+    builder = load_builder(str(write_files(tmp_path, {"typed.py": PARAMETERS}) / "typed.py"), [assignment])
+    assert getattr(builder, assignment.partition("=")[0]) == value
 
 
 SOURCE = "sources = bs.ImageFolder('in')"

@@ -79,6 +79,8 @@ def _parse(kind: type[Builder], assignment: str) -> tuple[str, Any]:
     kinds = {part.strip().rpartition(".")[2] for part in re.sub(r"\[.*\]", "", spelt).split("|")}
     if "None" in kinds and text.lower() in ("none", "null"):
         return name, None
+    if re.search(r"""^(typing\.)?Literal\[['"]""", spelt):
+        return name, text
     if kinds & {"str", "Path", "PathLike"}:
         return name, text if "str" in kinds else Path(text)
     value = _literal(text)
@@ -87,15 +89,19 @@ def _parse(kind: type[Builder], assignment: str) -> tuple[str, Any]:
     if "float" in kinds and type(value) in (int, float):
         return name, float(value)
     if kinds & {"list", "tuple", "Sequence"}:
-        items = (
-            value
-            if isinstance(value, list | tuple)
-            else [p if "[str" in spelt else _literal(p) for p in text.split(",")]
-        )
+        items = _items(text, of_text="[str" in spelt)
         return name, tuple(items) if "tuple" in kinds else list(items)
     if kinds <= {"int", "float", "bool", "None"} and not (type(value) is int and "int" in kinds):
         raise UsageError(f"{name} is {spelt}, which {text!r} is not; write e.g. --set {name}={getattr(kind, name, 1)}")
     return name, value
+
+
+def _items(text: str, of_text: bool) -> Sequence[Any]:
+    """Read `a,b`, or a list as Python or JSON spell it."""
+    value = _literal(text)
+    if isinstance(value, list | tuple) and not (of_text and text.lstrip()[0] not in "[('\""):
+        return value
+    return [part if of_text else _literal(part) for part in text.split(",")] if text else []
 
 
 def _literal(text: str) -> Any:

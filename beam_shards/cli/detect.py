@@ -46,17 +46,6 @@ class Call(NamedTuple):
 
 
 def detect(given: str, output: str | None = None) -> dict[str, Call]:
-    """Like `find_sources`, but refuse data that only a builder's features and transforms would do justice to."""
-    calls = find_sources(given, output)
-    if any(call.by_class or "mask" in call.arguments for call in calls.values()):
-        raise InputError(
-            f"{storage.redact(given)} holds masks, or sounds or texts in class folders, and those need a builder; "
-            "`beam-shards init` prints one for it that runs as it is"
-        )
-    return calls
-
-
-def find_sources(given: str, output: str | None = None) -> dict[str, Call]:
     """Return each split's source. Paths begin as the user wrote them."""
     path = storage.normalize(given)
     if version := find_version(storage.at(path), path):
@@ -87,7 +76,7 @@ def find_sources(given: str, output: str | None = None) -> dict[str, Call]:
 
 def tables_in(folder: str, names: list[str]) -> dict[str, Call]:
     """Return each split's source, given the names of the tables that lie in a folder among other files."""
-    parts = _split_paths("Table", names) or {"train": names[0] if len(names) == 1 else f"{{{','.join(names)}}}"}
+    parts = _split_paths("Table", names) or {"train": _one_of(names)}
     return {split: Call("Table", storage.join(folder, part)) for split, part in parts.items()}
 
 
@@ -99,17 +88,22 @@ def _below(folder: str, names: list[str]) -> list[str]:
 def _call(kind: str, path: str, names: list[str], is_folder: bool) -> Call:
     """`names` are those of the files below `path`; there are none if it is a file or a pattern of a split."""
     if kind == "FileGroups":
-        return Call(kind, path, {"audio": _any_of(names, r"\.\w+$")}, by_class=_in_class_folders(names))
+        return Call(kind, path, {"audio": _glob_of_endings(names, r"\.\w+$")}, by_class=_in_class_folders(names))
     if kind == "TextLines" and names and is_folder:
         if _in_class_folders(names) and all(name.lower().endswith(".txt") for name in names):
             return Call("FileGroups", path, {"text": "*.txt"}, by_class=True)  # A file is then one document.
-        return Call(kind, storage.join(path, "**/" * any("/" in name for name in names) + _any_of(names, _TEXT)))
+        folders = "**/" * any("/" in name for name in names)
+        return Call(kind, storage.join(path, folders + _glob_of_endings(names, _TEXT)))
     return Call(kind, path)
 
 
-def _any_of(names: list[str], ending: str | re.Pattern[str]) -> str:
+def _glob_of_endings(names: list[str], ending: str | re.Pattern[str]) -> str:
     endings = sorted({found[0][1:].lower() for name in names if (found := re.search(ending, name))})
-    return f"*.{endings[0]}" if len(endings) == 1 else f"*.{{{','.join(endings)}}}"
+    return f"*.{_one_of(endings)}"
+
+
+def _one_of(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"{{{','.join(names)}}}"
 
 
 def _in_class_folders(names: list[str]) -> bool:
@@ -122,6 +116,15 @@ def _training_first(folders: Iterable[str]) -> list[str]:
     return sorted(set(folders), key=lambda name: ("train" not in name.lower(), name))
 
 
+def _by_split(folders: list[str]) -> dict[str, str]:
+    """Return each split's folder."""
+    splits: dict[str, str] = {}
+    for folder in folders:
+        if (other := splits.setdefault(folder.lower(), folder)) != folder:
+            raise InputError(f"the folders {other} and {folder} name the same split; merge them, or rename one")
+    return splits
+
+
 def _paired(given: str, names: list[str]) -> dict[str, Call]:
     """Find files that belong together. Splits may lie above or below the folders of the fields."""
     nested = [name.split("/") for name in names if "/" in name]
@@ -129,14 +132,16 @@ def _paired(given: str, names: list[str]) -> dict[str, Call]:
     for depth in (0, 1) if mostly_nested else ():
         if all(len(parts) > depth + 1 and _SPLIT_FOLDER.fullmatch(parts[depth]) for parts in nested):
             # One pairing for all splits gives them the same fields. The split stays in the stem.
-            splits = _training_first(parts[depth] for parts in nested)
+            folders = _training_first(parts[depth] for parts in nested)
             within = [[*parts[:depth], *parts[depth + 1 : -1], f"{parts[depth]} {parts[-1]}"] for parts in nested]
             if not (pairing := _pairing(["/".join(parts) for parts in within])):
                 return {}
             if depth == 0:
-                return {split.lower(): _groups(storage.join(given, split), pairing) for split in splits}
+                return {
+                    split: _groups(storage.join(given, name), pairing) for split, name in _by_split(folders).items()
+                }
             if all(role.folder for role in pairing.roles.values()):
-                return {split.lower(): _groups(given, pairing, split) for split in splits}
+                return {split: _groups(given, pairing, name) for split, name in _by_split(folders).items()}
     return {"train": _groups(given, pairing)} if (pairing := _pairing(names)) else {}
 
 
@@ -157,7 +162,7 @@ def _split_paths(kind: str, files: list[str]) -> dict[str, str]:
     folders = _training_first(name.partition("/")[0] for name in files)
     named = [folder for folder in folders if _SPLIT_FOLDER.fullmatch(folder)]
     if named == folders and all("/" in name for name in files):
-        return {folder.lower(): folder for folder in folders}
+        return _by_split(folders)
     if kind in ("ImageFolder", "FileGroups"):
         if any("train" in folder.lower() for folder in named) and len(named) > 1:
             others = ", ".join(sorted(set(folders) - set(named))[:3])
@@ -178,11 +183,8 @@ def _pattern(names: list[str], files: list[str]) -> str:
     """Return a short pattern that matches these of the files and no others."""
     if len(names) == 1:
         return names[0]
-    start, end = _shared_start(names).rstrip("0123456789"), _shared_start([name[::-1] for name in names])[::-1]
+    start = os.path.commonprefix(names).rstrip("0123456789")
+    end = os.path.commonprefix([name[::-1] for name in names])[::-1]
     end = end[end.find(".") :] if "." in end else ""
     matched = [name for name in files if name.startswith(start) and name.endswith(end)]
-    return f"{start}*{end}" if matched == names else f"{{{','.join(names)}}}"
-
-
-def _shared_start(texts: list[str]) -> str:
-    return os.path.commonprefix(texts)
+    return f"{start}*{end}" if matched == names else _one_of(names)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from beam_shards import storage
 from beam_shards.builder import Builder
-from beam_shards.cli.detect import Call, find_sources, tables_in
+from beam_shards.cli.detect import Call, detect, tables_in
 from beam_shards.engine.preview import Preview, preview
 from beam_shards.errors import Error
 from beam_shards.features.base import Feature
@@ -41,7 +41,7 @@ class Draft(NamedTuple):
 
 
 def draft_builder(given: str) -> Draft:
-    calls = _tables_beside_media(given, found := find_sources(given)) or _with_named_files(found)
+    calls = _tables_beside_media(given, found := detect(given)) or _with_named_files(found)
     first = next(iter(calls.values()))
     features = dict(_preview(calls, 1).schema)
     known = first.source().open(Context()).hints()

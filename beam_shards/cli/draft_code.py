@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from beam_shards.cli.detect import Call
 from beam_shards.cli.draft import Draft
 from beam_shards.features.base import Feature
-from beam_shards.features.image import Image, Mask
 from beam_shards.features.label import ClassLabel
 from beam_shards.features.text import Text
 from beam_shards.report.code import literal
+from beam_shards.report.geometry import geometry_of
 from beam_shards.storage.urls import split_query
 
 _MOST_NAMES = 20
@@ -94,11 +94,9 @@ def _feature(draft: Draft, name: str, feature: Feature) -> str:
 
 
 def _idea(draft: Draft) -> str:
-    images = [name for name, feature in draft.features.items() if type(feature) is Image]
-    masks = [name for name, feature in draft.features.items() if type(feature) is Mask]
+    if (geometry := geometry_of(draft.features)).images:
+        return geometry.resize_code(geometry.images[0], "shorter=256")
     texts = [name for name, feature in draft.features.items() if isinstance(feature, Text)]
-    if images:
-        return f"bs.Resize({literal(images[0])}, shorter=256{f', masks={literal(masks)}' * bool(masks)})"
     return f"bs.Filter(lambda example: example[{literal(texts[0])}])" if texts else "bs.Map(my_function)"
 
 

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from beam_shards import storage
 from beam_shards.cli.output import echo_json, echo_lines, json_option
 from beam_shards.errors import UsageError
+from beam_shards.sizes import format_size
 
 if TYPE_CHECKING:
     from beam_shards.batch import Example
@@ -90,7 +92,7 @@ def _first_examples(
         examples = preview(load_builder(dataset, assignments), count, split, decode=False)
         return examples.schema, examples
     if assignments:
-        raise UsageError(f"--set is for a builder file, which {dataset} is not; leave it out")
+        raise UsageError(f"--set is for a builder file, which {storage.redact(dataset)} is not; leave it out")
     from beam_shards.report import loaded
 
     readable = loaded.open_stored(dataset, split)
@@ -113,9 +115,6 @@ def report(dataset: str, out: str) -> None:
 
 
 def _write(file: str, data: bytes, quietly: bool = False) -> None:
-    from beam_shards import storage
-    from beam_shards.sizes import format_size
-
     path = storage.normalize(file)
     storage.at(path).put(path, data)
     if not quietly:

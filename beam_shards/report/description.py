@@ -10,7 +10,7 @@ from typing import Any
 
 from beam_shards import storage
 from beam_shards.errors import Error
-from beam_shards.sidecars.manifest import Split, Version, find_version, list_versions, read_provenance, read_schema
+from beam_shards.sidecars.manifest import Manifest, Version, find_version, list_versions, read_provenance, read_schema
 from beam_shards.storage.urls import is_web
 
 
@@ -75,15 +75,14 @@ def describe(path: str) -> Description:
 
 def describe_version(store: storage.Store, version: Version) -> Description:
     manifest, schema = version.manifest, read_schema(store, version)
-    formats = [sink["type"] for sink in manifest["sinks"]]
     origins = {each.path: _origin(store, each) for each in _siblings(store, version)}
     return Description(
         path=storage.redact(version.path),
         name=manifest["name"],
         description=schema["description"],
-        formats=formats,
+        formats=[sink["type"] for sink in manifest["sinks"]],
         features=schema["features"],
-        splits={name: _split(split, formats) for name, split in manifest["splits"].items()},
+        splits=describe_splits(manifest),
         version=manifest["version"],
         digest=manifest["digest"],
         trial=manifest["trial"],
@@ -92,10 +91,15 @@ def describe_version(store: storage.Store, version: Version) -> Description:
     )
 
 
-def _split(split: Split, formats: list[str]) -> SplitDescription:
-    shards, counts = split["shards"], split["counts"]
-    sizes = {name: sum(shard["files"][name]["size"] for shard in shards) for name in formats}
-    return SplitDescription(counts["written"], len(shards), sizes, {**counts}, split["shuffled"], split["statistics"])
+def describe_splits(manifest: Manifest) -> dict[str, SplitDescription]:
+    formats, splits = [sink["type"] for sink in manifest["sinks"]], {}
+    for name, split in manifest["splits"].items():
+        shards, counts = split["shards"], split["counts"]
+        sizes = {format: sum(shard["files"][format]["size"] for shard in shards) for format in formats}
+        splits[name] = SplitDescription(
+            counts["written"], len(shards), sizes, {**counts}, split["shuffled"], split["statistics"]
+        )
+    return splits
 
 
 def _siblings(store: storage.Store, version: Version) -> list[Version]:

@@ -37,8 +37,9 @@ def diff_lines(diff: "Diff") -> Iterator[str]:
         kinds = {"added": split.added, "removed": split.removed, "changed": split.changed}
         yield f"{name}: {', '.join(f'{k.count:,} {kind}' for kind, k in kinds.items())}, {split.unchanged:,} unchanged"
         for sign, keys in zip("+-~", kinds.values(), strict=True):
-            yield from (f"  {sign} {key}" for key in keys.keys[:_SHOWN_KEYS])
-            if keys.count > _SHOWN_KEYS:
-                yield f"  {sign} and {keys.count - _SHOWN_KEYS:,} more"
+            shown = keys.keys[:_SHOWN_KEYS]
+            yield from (f"  {sign} {key}" for key in shown)
+            if keys.count > len(shown):
+                yield f"  {sign} and {keys.count - len(shown):,} more"
     yield from diff.schema
     yield from diff.provenance

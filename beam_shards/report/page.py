@@ -7,9 +7,7 @@ from typing import Any
 import jinja2
 
 from beam_shards import storage
-from beam_shards.features.image import Image, Mask
 from beam_shards.features.schema import Schema
-from beam_shards.features.tensor import Boxes
 from beam_shards.reader.compare import Leak, find_leaks
 from beam_shards.reader.readable import Readable
 from beam_shards.report import loaded, wording
@@ -17,6 +15,7 @@ from beam_shards.report.cards import make_cards
 from beam_shards.report.code import literal
 from beam_shards.report.description import Description, describe
 from beam_shards.report.distributions import field_tables
+from beam_shards.report.geometry import geometry_of
 from beam_shards.report.rejects import read_reasons
 from beam_shards.sizes import format_size
 
@@ -86,17 +85,12 @@ def _loading_code(about: Description, first: Any) -> Iterator[str]:
 
 
 def _resizes(schema: Schema, statistics: dict[str, Any]) -> Iterator[str]:
-    """A batch needs images of one size. Masks and boxes follow the first image, as they do in the samples."""
-
-    def named(kind: type) -> list[str]:
-        return [name for name, feature in schema.items() if type(feature) is kind]
-
-    followers = {"masks": named(Mask), "boxes": named(Boxes)}
-    for number, name in enumerate(named(Image) or followers.pop("masks")):
+    """A batch needs images of one size."""
+    geometry = geometry_of(schema)
+    for name in geometry.images or geometry.masks:
         sides = [spread for side, spread in statistics.get(name, {}).items() if side in ("width", "height")]
         if any(spread["min"] != spread["max"] for spread in sides):
-            more = "".join(f", {kind}={literal(names)}" for kind, names in followers.items() if names and not number)
-            yield f"ds = ds.map(bs.Resize({literal(name)}, size=224{more}))"
+            yield f"ds = ds.map({geometry.resize_code(name, 'size=224')})"
 
 
 def _render(template: str, **values: Any) -> str:

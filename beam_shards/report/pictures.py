@@ -14,6 +14,7 @@ from beam_shards.features.schema import Schema
 from beam_shards.features.tensor import Boxes
 from beam_shards.media.picture import Picture
 from beam_shards.ragged import Array
+from beam_shards.report.geometry import geometry_of
 from beam_shards.report.values import class_name
 from beam_shards.report.wording import printable
 
@@ -35,7 +36,9 @@ class Panel(NamedTuple):
 
 
 def image_fields(schema: Schema) -> list[str]:
-    return [name for name, feature in schema.items() if isinstance(feature, Image)]
+    """Return the images, and then the masks."""
+    geometry = geometry_of(schema)
+    return geometry.images + geometry.masks
 
 
 def panels(schema: Schema, example: Example, side: int) -> list[Panel]:
@@ -45,7 +48,7 @@ def panels(schema: Schema, example: Example, side: int) -> list[Panel]:
     """
     drawn: list[Panel] = []
     first_size = None
-    for name in sorted(image_fields(schema), key=lambda name: isinstance(schema[name], Mask)):
+    for name in image_fields(schema):
         is_mask = isinstance(schema[name], Mask)
         size, pixels = _scaled(schema[name], example.get(name), side)  # type: ignore[arg-type]
         if not drawn:

@@ -6,7 +6,9 @@ from typing import Any
 from beam_shards import storage
 from beam_shards.engine.result import BuildResult
 from beam_shards.errors import some
+from beam_shards.report.description import describe_splits
 from beam_shards.report.findings import leak_lines
+from beam_shards.report.wording import counted
 from beam_shards.sidecars import stock
 from beam_shards.sidecars.manifest import REJECTED, Manifest, Version, read_schema
 from beam_shards.sizes import format_size
@@ -25,13 +27,10 @@ def lines(result: BuildResult) -> Iterator[str]:
     trial = f", a trial of up to {manifest['trial']:,} examples a split" if manifest["trial"] else ""
     yield f"{path} is up to date{trial}" if result.up_to_date else f"Built {path}{trial}"
     width = max(map(len, manifest["splits"]))
-    for name, split in manifest["splits"].items():
-        counts, shards = split["counts"], split["shards"]
-        sizes = (
-            f"{s['type']} {format_size(sum(x['files'][s['type']]['size'] for x in shards))}" for s in manifest["sinks"]
-        )
-        steps = ", ".join(f"{count:,} {step}" for step, count in counts.items() if count or step != "made")
-        yield f"  {name:<{width}}  {steps}; {len(shards):,} shard{'s' * (len(shards) > 1)}, {', '.join(sizes)}"
+    for name, split in describe_splits(manifest).items():
+        sizes = ", ".join(f"{format} {format_size(size)}" for format, size in split.bytes.items())
+        steps = ", ".join(f"{count:,} {step}" for step, count in split.counts.items() if count or step != "made")
+        yield f"  {name:<{width}}  {steps}; {counted(split.shards, 'shard')}, {sizes}"
     yield f"  digest {manifest['digest']}"
     yield from (f"  note: {note}" for note in notes(result))
 
