@@ -4,14 +4,14 @@ import contextlib
 import functools
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
 from beam_shards.errors import NotFoundError, StorageError, UsageError
 from beam_shards.storage.base import Entry, Writer
-from beam_shards.storage.faults import Fault
-from beam_shards.storage.remote import THREADS, Client, RemoteStore, T, concurrently
+from beam_shards.storage.faults import Fault, unless_absent
+from beam_shards.storage.remote import THREADS, Client, RemoteStore, concurrently
 from beam_shards.storage.upload import PartWriter, Upload, aborting
 
 WRITER_FIELD = "beam-shards-writer"
@@ -152,16 +152,6 @@ class BucketStore(RemoteStore[Client]):
                 f"cannot write {path}: the store kept another size or checksum than was sent, "
                 "so the object was removed; run the same command again"
             )
-
-
-def unless_absent(request: Callable[[], T]) -> T | None:
-    """Return the result of a request, or None if the store answers 404."""
-    try:
-        return request()
-    except Fault as fault:
-        if fault.status != 404:
-            raise
-    return None
 
 
 def _prefix(folder: str) -> str:

@@ -30,21 +30,24 @@ class Body(NamedTuple):
     ranged: bool
     gzipped: bool
 
+    @classmethod
+    def of(
+        cls, read: Callable[[int], bytes], close: Callable[[], None], version: str, headers: Mapping[str, str]
+    ) -> "Body":
+        """`headers` are looked up by their names in lower case."""
+        gzipped = "gzip" in headers.get("content-encoding", "").lower()
+        if found := _CONTENT_RANGE.fullmatch(headers.get("content-range", "")):
+            size = None if found[3] == "*" else int(found[3])
+            return cls(read, close, version, int(found[1]), int(found[2]) + 1, size, ranged=True, gzipped=gzipped)
+        length = headers.get("content-length", "")
+        size = int(length) if length.isdigit() else None
+        return cls(read, close, version, 0, size, size, ranged=False, gzipped=gzipped)
+
 
 def range_header(start: int, stop: int | None) -> dict[str, str]:
     if start == 0 and stop is None:
         return {}
     return {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"}
-
-
-def extent(headers: Mapping[str, str]) -> tuple[int, int | None, int | None, bool, bool]:
-    """Return the last five fields of a `Body`, from headers that are found by lower-case name."""
-    gzipped = "gzip" in headers.get("content-encoding", "").lower()
-    if found := _CONTENT_RANGE.fullmatch(headers.get("content-range", "")):
-        return int(found[1]), int(found[2]) + 1, None if found[3] == "*" else int(found[3]), True, gzipped
-    length = headers.get("content-length", "")
-    size = int(length) if length.isdigit() else None
-    return 0, size, size, False, gzipped
 
 
 @dataclass
@@ -85,7 +88,7 @@ class Download:
         pin: Pin,
         ahead_bytes: int = 0,
     ) -> None:
-        self.pin = pin
+        self._pin = pin
         self._fetch, self._persist = fetch, persist
         self._least_ahead = self._ahead = ahead_bytes
         self._body: Body | None = None
@@ -95,7 +98,7 @@ class Download:
     def read(self, start: int, stop: int | None) -> bytes:
         """Return a range, short only at the end of the file. Each piece that arrives renews the retries."""
         pieces = []
-        while (stop is None or start < stop) and (self.pin.size is None or start < self.pin.size):
+        while (stop is None or start < stop) and (self._pin.size is None or start < self._pin.size):
             piece = self._persist(functools.partial(self._piece, start, stop))
             if not piece:
                 break
@@ -106,9 +109,9 @@ class Download:
     def size(self) -> int:
         """Return the size of the file, reading to its end if the server does not tell."""
         offset = self._offset
-        while self.pin.size is None and (piece := self.read(offset, offset + PIECE_BYTES)):
+        while self._pin.size is None and (piece := self.read(offset, offset + PIECE_BYTES)):
             offset += len(piece)
-        return offset if self.pin.size is None else self.pin.size
+        return offset if self._pin.size is None else self._pin.size
 
     def close(self) -> None:
         if self._body is not None:
@@ -142,7 +145,7 @@ class Download:
         self.close()
         self._process = os.getpid()
         self._body = body = self._fetch(start, None if stop is None else max(stop, start + self._ahead))
-        self.pin.hold(body)
+        self._pin.hold(body)
         if body is not None:
             if body.start > start or (body.ranged and (body.stop or 0) <= start):
                 raise Fault("the server sent another range than the one requested; download the file first")
@@ -153,9 +156,9 @@ class Download:
         data = body.read(min(most, PIECE_BYTES))
         self._offset += len(data)
         if not data:
-            if self._offset < (body.stop or self.pin.size or 0):
+            if self._offset < (body.stop or self._pin.size or 0):
                 raise Fault("the response was cut short", passing=True)
-            self.pin.size = self._offset
+            self._pin.size = self._offset
         return data
 
 

@@ -36,6 +36,16 @@ def broken(error: BaseException) -> Fault:
     return Fault(f"the connection failed ({reason})", passing="CERTIFICATE_VERIFY_FAILED" not in reason)
 
 
+def unless_absent(request: Callable[[], T]) -> T | None:
+    """Return the result of a request, or None if the store answers 404."""
+    try:
+        return request()
+    except Fault as fault:
+        if fault.status != 404:
+            raise
+    return None
+
+
 def retry(attempt: Callable[[], T], retries: int) -> T:
     """Call `attempt`, again after each passing fault, with pauses that double."""
     pause = FIRST_PAUSE_SECONDS

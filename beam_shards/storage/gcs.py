@@ -20,9 +20,9 @@ import requests
 from beam_shards.errors import UsageError, import_extra
 from beam_shards.storage import faults
 from beam_shards.storage.base import Entry
-from beam_shards.storage.bucket import WRITER_FIELD, BucketStore, Page, locate, split, unless_absent
+from beam_shards.storage.bucket import WRITER_FIELD, BucketStore, Page, locate, split
 from beam_shards.storage.download import Body
-from beam_shards.storage.faults import Fault
+from beam_shards.storage.faults import Fault, unless_absent
 from beam_shards.storage.options import Options
 from beam_shards.storage.remote import concurrently
 from beam_shards.storage.session import Session

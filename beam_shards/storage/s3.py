@@ -13,9 +13,9 @@ import urllib3
 from beam_shards.errors import import_extra
 from beam_shards.storage import faults
 from beam_shards.storage.base import Entry
-from beam_shards.storage.bucket import WRITER_FIELD, BucketStore, Page, locate, new_writer, split, unless_absent
-from beam_shards.storage.download import Body, extent, range_header
-from beam_shards.storage.faults import Fault
+from beam_shards.storage.bucket import WRITER_FIELD, BucketStore, Page, locate, new_writer, split
+from beam_shards.storage.download import Body, range_header
+from beam_shards.storage.faults import Fault, unless_absent
 from beam_shards.storage.options import Options
 from beam_shards.storage.remote import CONNECTIONS, concurrently
 from beam_shards.storage.upload import Upload, aborting
@@ -88,7 +88,7 @@ class _Api:
             return data
 
         headers = response["ResponseMetadata"]["HTTPHeaders"]
-        return Body(read, response["Body"].close, headers.get("etag", ""), *extent(headers))
+        return Body.of(read, response["Body"].close, headers.get("etag", ""), headers)
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ import requests
 import urllib3
 
 from beam_shards.storage import faults
-from beam_shards.storage.download import Body, extent, range_header
+from beam_shards.storage.download import Body, range_header
 from beam_shards.storage.faults import Fault
 from beam_shards.storage.remote import CONNECTIONS
 
@@ -50,7 +50,7 @@ class Session:
 
         found = response.headers
         version = found.get("x-goog-generation") or found.get("etag") or found.get("last-modified", "")
-        return Body(read, response.close, version, *extent(found))
+        return Body.of(read, response.close, version, found)
 
     def _settings(self, origin: str) -> dict[str, Any]:
         if origin not in self._settings_by_origin:

@@ -13,7 +13,7 @@ from beam_shards.storage import remote as remote_module
 def test_folder_markers_are_not_files(bucket):
     for name in ("", "a/", "a/b", "a_$folder$", "empty/"):
         bucket.put(name, b"")
-    assert bucket.names() == bucket.names(2) == ["a/b"]
+    assert bucket.names() == bucket.names(depth=2) == ["a/b"]
     assert bucket.store.children(bucket.root) == ["a", "empty"]
 
 

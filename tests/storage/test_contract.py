@@ -123,9 +123,9 @@ def test_listing(writable):
     store, root = writable.store, writable.root
     if writable.server:
         writable.server.page_size = 2
-    assert writable.names() == writable.names(3) == names
-    assert writable.names(1) == ["a", "z"]
-    assert writable.names(2) == ["a", "b/c", "bb/g", "z"]
+    assert writable.names() == writable.names(depth=3) == names
+    assert writable.names(depth=1) == ["a", "z"]
+    assert writable.names(depth=2) == ["a", "b/c", "bb/g", "z"]
     assert store.children(root) == ["a", "b", "bb", "z"]
     assert sorted(store.walk(f"{root}/b")) == [store.stat(f"{root}/{name}") for name in names[1:4]]
     for absent in (f"{root}/absent", f"{root}/a"):
