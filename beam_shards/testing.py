@@ -2,7 +2,7 @@
 
 def test_flowers():
     examples = bs.testing.check_builder(Flowers(root="tests/photos"))
-    assert examples["train"][0]["image"].shape == (256, 256, 3)
+    assert min(examples["train"][0]["image"].shape[:2]) == 256
 """
 
 import tempfile
@@ -17,7 +17,6 @@ from beam_shards.errors import Error, some
 from beam_shards.formats.records import Records
 from beam_shards.reader.load import load
 from beam_shards.reader.verify import verify
-from beam_shards.sidecars.manifest import Manifest
 
 __all__ = ["CheckError", "check_builder"]
 
@@ -53,7 +52,8 @@ def check_builder(builder: Builder | type[Builder], limit: int | None = 32) -> d
             for other in formats[1:]:
                 if where := _difference(values, _stored(first.path, split, other)):
                     raise CheckError(f"{split}: {formats[0]} and {other} differ in {where}; keep only one of the sinks")
-        _compare_files(first.manifest, second.manifest)
+        if first.manifest != second.manifest:  # It has every file's checksum.
+            raise CheckError(f"two builds have the same values, but another order, schema or count; {_REPEATABLE}")
         return {split: list(load(first.path, split)) for split in first.manifest["splits"]}
 
 
@@ -71,9 +71,3 @@ def _difference(one: _Values, other: _Values) -> str:
     differing = [place for place in one | other if one.get(place) != other.get(place)]
     keys, fields = (some(dict.fromkeys(repr(place[part]) for place in differing), 3) for part in (0, 1))
     return f"{fields} of the example(s) {keys}" if differing else ""
-
-
-def _compare_files(one: Manifest, other: Manifest) -> None:
-    """A manifest has every file's checksum, so it covers the order of the records and the schema too."""
-    if one != other:
-        raise CheckError(f"two builds have the same values, but another order, schema or count; {_REPEATABLE}")
