@@ -7,7 +7,7 @@ from click.testing import CliRunner
 import beam_shards as bs
 from beam_shards.cli.builder_file import load_builder
 from beam_shards.cli.main import main
-from tests.support import build, image_folder, picture, write_files
+from tests.support import build, image_folder, picture, tar_of, write_files
 
 
 def run(*args):
@@ -50,6 +50,14 @@ def test_pack_resizes_boxes_with_their_image_and_keeps_a_masks_indices(tmp_path)
     ds = bs.load(tmp_path / "x")
     assert (ds.schema["box"], ds[0]["box"].tolist()) == (features["box"], [[10, 5, 4, 2]])
     assert (ds[0]["mask"].shape, set(ds[0]["mask"].flat)) == ((15, 20), {0, 9})
+
+
+@pytest.mark.parametrize(("folder", "given"), [("", "*.tar"), ("shards/", "")])
+def test_pack_takes_every_split_of_somebodys_shards(tmp_path, folder, given):
+    files = {f"{folder}{split}-0.tar": tar_of({f"{split}.txt": b"words"}) for split in ("train", "val")}
+    result = pack(write_files(tmp_path / "in", files) / given, tmp_path)
+    assert result.exit_code == 0, result.output
+    assert [bs.load(tmp_path / "x", split).keys() for split in ("train", "val")] == [["train"], ["val"]]
 
 
 def test_pack_refuses_two_folders_for_one_split(tmp_path):

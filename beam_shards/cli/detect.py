@@ -50,7 +50,7 @@ def detect(given: str, output: str | None = None) -> dict[str, Call]:
     path = storage.normalize(given)
     if version := find_version(storage.at(path), path):
         return {name: Call("Shards", given, {"split": name}) for name in version.manifest["splits"]}
-    listing = find(path, output=output and storage.normalize(output))
+    listing = find(path, output=(output := output and storage.normalize(output)))
     is_folder, names = listing.root == path, [file.name for file in listing.files]
     found = {kind: list(filter(matches, names)) for kind, matches in _KINDS.items()}
     # Shards come with sidecars that look like tables; a folder of images may hold a stray one of either.
@@ -61,17 +61,29 @@ def detect(given: str, output: str | None = None) -> dict[str, Call]:
     texts = list(filter(_TEXT.search, names))
     if not found[kind] and not texts:
         if not is_folder:  # Files that were named one by one. Shards are known by their content.
-            return {"train": Call("Shards", given)}
+            return _shards(given, output)
         raise InputError(
             f"{storage.redact(given)} holds no images, sounds, texts, tables or shards, only files such as {names[0]}; "
             "write a builder with bs.FileGroups or bs.Generate"
         )
     kind, files = (kind, found[kind]) if found[kind] else ("TextLines", texts)
     parts = _split_paths(kind, files) if is_folder else {}
+    if kind == "Shards" and not parts:
+        return _shards(given, output)
     return {
         split: _call(kind, storage.join(given, part) if part else given, _below(part, files), is_folder)
         for split, part in (parts or {"train": ""}).items()
     }
+
+
+def _shards(given: str, output: str | None) -> dict[str, Call]:
+    """Of shards that are named for several splits, one source reads only one."""
+    from beam_shards.report.splits import named_splits  # It loads the reader, which other kinds of data do not need.
+
+    splits, _ = named_splits(storage.normalize(given), output)
+    if len(splits) < 2:
+        return {"train": Call("Shards", given)}
+    return {split: Call("Shards", given, {"split": split}) for split in splits}
 
 
 def tables_in(folder: str, names: list[str]) -> dict[str, Call]:

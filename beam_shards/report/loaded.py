@@ -4,59 +4,31 @@ import contextlib
 import copy
 import dataclasses
 import itertools
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from beam_shards import storage
 from beam_shards.batch import Example
-from beam_shards.errors import CorruptDataError, MissingExtraError, NotFoundError, UsageError, some
+from beam_shards.errors import CorruptDataError, MissingExtraError
 from beam_shards.features.statistics import merge
 from beam_shards.reader.dataset import Dataset
-from beam_shards.reader.foreign.files import ALL, choose, find_ours, list_files
+from beam_shards.reader.foreign.files import find_ours
 from beam_shards.reader.load import load
 from beam_shards.reader.readable import Readable
 from beam_shards.report.description import Description, SplitDescription, describe_version
-from beam_shards.sidecars.manifest import find_version
+from beam_shards.report.splits import split_names
 from beam_shards.storage.urls import split_query
 
 _MEASURED_BYTES = 64 << 20
-_MOST_FOLDERS = 50
-_USUAL_SPLITS = ("train", "val", "dev", "eval", "test")
 
 
 def open_stored(path: str, split: str | None = None) -> Readable:
     """Open a split with its media left as bytes. By default that is train, or else the first."""
     if split is None:
-        names = _split_names(storage.normalize(path))
+        names = split_names(storage.normalize(path))
         split = "train" if "train" in names else names[0]
     readable: Readable = load(path, split, decode=False)
     return readable
-
-
-def _split_names(path: str) -> list[str]:
-    store = storage.at(path)
-    if version := find_ours(store, path):
-        return list(version.manifest["splits"])
-    _refuse_output_folder(store, path)
-    listing, splits = list_files(path), dict[str, int]()
-    everything = choose(store, path, listing, ALL, None)
-    with warnings.catch_warnings(action="ignore"):  # They tell of shards that belong to no split.
-        for name in _USUAL_SPLITS:
-            with contextlib.suppress(NotFoundError):
-                found = choose(store, path, listing, name, None)
-                if sum(splits.values()) < len(everything.files):
-                    splits[found.split] = len(found.files)
-    return list(splits) if sum(splits.values()) == len(everything.files) else [ALL]
-
-
-def _refuse_output_folder(store: storage.Store, path: str) -> None:
-    """The shards of all the datasets and versions in it would pass for one set."""
-    folders = [] if storage.is_remote(path) else [name for name in store.children(path) if "." not in name]
-    if names := [name for name in folders[:_MOST_FOLDERS] if find_version(store, storage.join(path, name))]:
-        raise UsageError(
-            f"{path} holds the dataset(s) {some(names, 20)}; name one, as in {storage.join(path, names[0])}"
-        )
 
 
 def as_stored(readable: Readable) -> Readable:
@@ -78,7 +50,7 @@ def describe_by_reader(path: str) -> Description:
     """Describe what is remote, or is not ours."""
     if version := find_ours(store := storage.at(path), path):
         return describe_version(store, version)
-    first, *others = (describe_readable(open_stored(path, name)) for name in _split_names(path))
+    first, *others = (describe_readable(open_stored(path, name)) for name in split_names(path))
     for other in others:
         first.splits |= other.splits
         first.features += [new for new in other.features if all(new["name"] != old["name"] for old in first.features)]
