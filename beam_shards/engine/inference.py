@@ -11,6 +11,7 @@ from beam_shards.errors import SchemaError
 from beam_shards.features import infer
 from beam_shards.features.base import Feature, to_list
 from beam_shards.features.label import ClassLabel
+from beam_shards.features.tensor import Boxes
 
 
 def _column(batches: Iterable[Batch], name: str) -> list[Any]:
@@ -48,6 +49,8 @@ def _holds(hint: Feature, values: list[Any], given: list[Any]) -> bool:
         return untouched or len(hint.encode(values)[1]) < len(values)
     if not infer.fits(hint, values):
         return False
+    if isinstance(hint, Boxes):  # They stay boxes when they move with their image.
+        return True
     # A function may have put other numbers in a narrow field, or floats in a field of integers.
     before = {repr(value) for value in given}
     return all(value is None for value in given) or all(repr(value) in before for value in values)
