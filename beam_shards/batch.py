@@ -192,7 +192,7 @@ def _snapshot(value: Any, depth: int) -> tuple[Any, int]:
 
 def to_examples(columns: Mapping[str, Sequence[Any]]) -> list[Example]:
     """Turn columns into rows."""
-    examples: list[Example] = [{} for _ in range(len(next(iter(columns.values()))))]
+    examples: list[Example] = [{} for _ in next(iter(columns.values()))]
     for name, values in columns.items():  # Twice as quick as a dict(zip(...)) for each row.
         for example, value in zip(examples, values, strict=True):
             example[name] = value

@@ -61,7 +61,8 @@ class Ragged:
     def of_rows(cls, rows: Array) -> "Ragged":
         """Make a row of each item along the first axis."""
         width = rows.size // max(len(rows), 1)
-        return cls.of_offsets(np.ascontiguousarray(rows).reshape(-1), np.arange(len(rows) + 1) * width)
+        offsets = np.arange(0, rows.size + 1, width) if width else np.zeros(len(rows) + 1, np.int64)
+        return cls.of_offsets(rows.ravel(), offsets)
 
     @classmethod
     def of_bytes(cls, rows: Sequence[bytes]) -> "Ragged":
@@ -138,7 +139,7 @@ class Ragged:
 
     def spread(self, present: Flags) -> "Ragged":
         """Return a longer column that has these rows where `present` is true, and missing ones between."""
-        if len(present) == len(self):
+        if len(present) == len(self.starts):
             return self
         starts, stops = np.zeros((2, len(present)), np.int64)
         starts[present], stops[present] = self.starts, self.stops
@@ -155,9 +156,9 @@ class Ragged:
 
     def flat(self) -> Any:
         """Return the values of all rows end to end, without a copy if they lie so."""
-        if not len(self):
+        if not (count := len(self.starts)):
             return self.values[:0]
-        if self.starts[1:].tobytes() == self.stops[:-1].tobytes():
+        if count == 1 or self.starts[1:].tobytes() == self.stops[:-1].tobytes():
             return self.values[self.starts[0] : self.stops[-1]]
         if isinstance(self.values, Ragged):
             return self.values[ranges(self.starts, self.stops)]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import beam_shards
 from beam_shards import storage
 from beam_shards.cli.pairs import Pairing, are_plain_images, is_sound, pair_by_ending, pair_by_folder
-from beam_shards.errors import InputError
+from beam_shards.errors import InputError, some
 from beam_shards.sidecars.manifest import find_version
 from beam_shards.sources.image_folder import is_image
 from beam_shards.sources.table import is_table
@@ -176,19 +176,26 @@ def _split_paths(kind: str, files: list[str]) -> dict[str, str]:
     if named == folders and all("/" in name for name in files):
         return _by_split(folders)
     if kind in ("ImageFolder", "FileGroups"):
-        if any("train" in folder.lower() for folder in named) and len(named) > 1:
-            others = ", ".join(sorted(set(folders) - set(named))[:3])
-            raise InputError(
-                f"the folders {', '.join(named)} look like splits, but {others} beside them do not; "
-                "move those away, or write a builder"
-            )
+        _refuse_half_split("folders", named, set(folders) - set(named))
         return {}
     groups: dict[str, list[str]] = {}
     for name in files:
-        if "/" in name or len(words := _IN_FILE_NAME.findall(name)) != 1:
-            return {}
-        groups.setdefault(words[0].lower(), []).append(name)
+        if "/" not in name and len(words := _IN_FILE_NAME.findall(name)) == 1:
+            groups.setdefault(words[0].lower(), []).append(name)
+    if others := set(files).difference(*groups.values()):
+        if kind != "Shards":  # Those are told apart when they are read.
+            _refuse_half_split("files", [names[0] for names in groups.values()], others)
+        return {}
     return {word: _pattern(groups[word], files) for word in sorted(groups, key=lambda word: "train" not in word)}
+
+
+def _refuse_half_split(what: str, named: list[str], others: Iterable[str]) -> None:
+    """To take them all as one split would put the test data into training."""
+    if any("train" in name.lower() for name in named) and len(named) > 1:
+        raise InputError(
+            f"the {what} {', '.join(named)} look like splits, but {some(sorted(others), 3)} beside them do not; "
+            "move those away, or write a builder"
+        )
 
 
 def _pattern(names: list[str], files: list[str]) -> str:

@@ -87,5 +87,5 @@ def _resizing(sources: dict[str, Any], loaded: list[str], shorter: int) -> dict[
             "--resize found no image field; write a builder with bs.Resize (`beam-shards init` starts one)"
         )
     resizes = [Resize(field, shorter=shorter, boxes=() if n else found.boxes) for n, field in enumerate(fields)]
-    # Left to inference, boxes that have moved would become a plain tensor.
+    # Resize goes by the declared features for the format of boxes.
     return {"transforms": resizes, "features": dict(hints) if found.boxes else None}

@@ -82,8 +82,8 @@ class Feature(ABC):
     def decode(self, column: Ragged, media: bool = True) -> list[Any]:
         """Return a value for each row, None where it is missing. Without `media`, media stays bytes."""
         dense = column.dense()
-        values = dense.to_bytes() if self.is_media and not media else self._decode(dense)
-        if len(dense) == len(column):
+        values = dense.to_bytes() if not media and self.is_media else self._decode(dense)
+        if dense is column:
             return values
         rest = iter(values)
         return [next(rest) if present else None for present in column.present.tolist()]

@@ -37,6 +37,7 @@ class Schema(Mapping[str, Feature]):
                 raise UsageError(f"features[{name!r}] is {feature!r}, not a feature; {remedy}")
         self._features = dict(features)
         self.description = description
+        self.names = tuple(features)
 
     def __getitem__(self, name: str) -> Feature:
         try:

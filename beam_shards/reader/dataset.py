@@ -16,7 +16,7 @@ from beam_shards.ragged import Array, Ints, Ragged
 from beam_shards.reader import order
 from beam_shards.reader.ahead import map_ahead
 from beam_shards.reader.blocks import BLOCK_BYTES, read_by_blocks
-from beam_shards.reader.decoding import Begun, Decoder, UndecodableError
+from beam_shards.reader.decoding import LARGE_RECORD_BYTES, Begun, Decoder, UndecodableError
 from beam_shards.reader.fetch import Raw, Skipped
 from beam_shards.reader.readable import Batches, BatchOptions, Readable
 from beam_shards.reader.schedule import Division, Schedule
@@ -52,7 +52,7 @@ class Dataset(Readable):
     def __getitem__(self, where: slice) -> "Dataset": ...
     def __getitem__(self, where: int | slice) -> "Example | Dataset":
         if not isinstance(where, slice):
-            return self.__getitems__([where])[0]
+            return self.__getitems__((where,))[0]
         if where.step not in (None, 1):
             raise UsageError("a dataset cannot be sliced with a step; use batches(rank=..., world_size=...)")
         part = copy.copy(self)
@@ -63,7 +63,7 @@ class Dataset(Readable):
     def __getitems__(self, places: Sequence[int]) -> list[Example]:
         """Return several examples for the price of little more than one. Damage here is always an error."""
         try:
-            positions = np.array([self.positions[operator.index(place)] for place in places], np.int64)
+            positions = np.fromiter(map(self.positions.__getitem__, map(operator.index, places)), np.int64)
         except IndexError:
             raise OutOfRangeError(f"{max(places, key=abs)} is outside the {len(self):,} examples") from None
         except TypeError:
@@ -95,14 +95,14 @@ class Dataset(Readable):
         return default
 
     def __iter__(self) -> Iterator[Example]:
-        decodes = (self.decoder.media or self.decoder.steps) and any(f.is_media for f in self.schema.values())
-        rows = min(
-            max(batch_bytes(len(self.schema)) // self.reader.record_bytes, 1),
-            _DECODED_ROWS if decodes else BATCH_ROWS // 4,
-        )
+        decoder, record_bytes = self.decoder, self.reader.record_bytes
+        # Small records are mostly work for Python, which threads cannot share.
+        threads = decoder.decodes_media or record_bytes >= LARGE_RECORD_BYTES
+        most_rows = _DECODED_ROWS if decoder.decodes_media else BATCH_ROWS // 4
+        rows = min(max(2 * batch_bytes(len(self.schema)) // record_bytes, 1), most_rows)
         start, stop, epoch = self.positions.start, self.positions.stop, self.epoch
         chunks = (np.arange(at, min(at + rows, stop)) for at in range(start, stop, rows))
-        for begun in self.begin_each(chunks, self.decoder, 0, epoch, True, self.block_records, threads=bool(decodes)):
+        for begun in self.begin_each(chunks, decoder, 0, epoch, True, self.block_records, threads):
             yield from self.decoder.examples(begun, 0, epoch)
 
     def make_batches(self, options: BatchOptions, lanes: int = 1) -> "IndexedBatches":
@@ -133,7 +133,7 @@ class Dataset(Readable):
     def begin(self, decoder: Decoder, seed: int, epoch: int, rows: bool, skip: bool, raw: Raw) -> Begun:
         while True:
             try:
-                return decoder.begin(raw.keys, self.reader.columns(raw, list(decoder.schema)), seed, epoch, rows)
+                return decoder.begin(raw.keys, self.reader.columns(raw, decoder.schema.names), seed, epoch, rows)
             except UndecodableError as error:
                 row = raw.keys.to_texts().index(error.key)
                 position = int(raw.positions[row])

@@ -20,7 +20,7 @@ from beam_shards.transforms.base import Run, Step, Steps, runs_for
 from beam_shards.transforms.functions import Calls
 
 _MOST_THREADS = 8
-_LARGE_RECORD_BYTES = 8192  # From here on, copying and checking outweigh Python, and they need no GIL.
+LARGE_RECORD_BYTES = 8192  # From here on, copying and checking outweigh Python, and they need no GIL.
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,13 @@ class Decoder:
     steps: tuple[Step, ...] = ()
     collation: Collation = Collation()
 
+    @property
+    def decodes_media(self) -> bool:
+        return bool(self.media or self.steps) and any(feature.is_media for feature in self.schema.values())
+
     def threads(self, record_bytes: int) -> int:
         """Return how many threads `begin` is worth."""
-        decodes = any(feature.is_media for feature in self.schema.values()) and (self.media or self.steps)
-        return min(usable_cores(), _MOST_THREADS if decodes or record_bytes >= _LARGE_RECORD_BYTES else 2)
+        return min(usable_cores(), _MOST_THREADS if self.decodes_media or record_bytes >= LARGE_RECORD_BYTES else 2)
 
     def for_batches(self, collation: Collation) -> "Decoder":
         """Return a decoder of these batches, and of only the fields that they will have."""
@@ -106,7 +109,8 @@ class Decoder:
         if not self.steps:
             if rows:
                 values = {name: self._decode(name, column, texts) for name, column in columns.items()}
-                return Begun(texts, to_examples(values | {KEY: texts}))
+                values[KEY] = texts
+                return Begun(texts, to_examples(values))
             values = {n: self._decode(n, c, texts, together=True) if self._listed(n) else c for n, c in columns.items()}
             return Begun(texts, stack_columns(self.schema, values, self.collation))
         first = self._halves(seed, epoch)[0]

@@ -31,6 +31,10 @@ class Handle:
         address = self._memory.ctypes.data if len(self._memory) else 0
         return self._descriptor, address, len(self._content or b"")
 
+    def loaded(self, size: int) -> "Handle":
+        """Return the same file of so many bytes, held in memory."""
+        return Handle(storage.at(self._path), self._path, self(size, 0)) if self._is_local else self
+
     def keep_open(self) -> None:
         """Spare each read the opening of the file, while that takes only a small share of the process's descriptors."""
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

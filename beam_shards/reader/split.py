@@ -24,6 +24,7 @@ from beam_shards.sidecars import index
 from beam_shards.sidecars.manifest import MANIFEST, File, Version
 
 _OPEN_REMOTE_SHARDS = 24  # Each holds its whole index in memory.
+_LOADED_INDEX_BYTES = 16 << 20  # Up to here a split's indexes are held in memory, which spares each record two reads.
 _LOOK_SECONDS = 0.001
 
 
@@ -48,7 +49,8 @@ class SplitReader:
         self.keeps_copies = self.remote and cache.keeps_remote and not format.gzipped
         row: Any = index.row_type(formats)
         self.row_bytes, self.end_at = row.itemsize, row.fields[format.name][1]
-        self.key_bytes = max(sum(shard.index["size"] for shard in shards) // max(len(self), 1) - self.row_bytes, 1)
+        self._index_bytes = sum(shard.index["size"] for shard in shards)
+        self.key_bytes = max(self._index_bytes // max(len(self), 1) - self.row_bytes, 1)
         self.manifest_path: str | None = None
         self._circumstances: object = None
         self._next_look = 0.0
@@ -105,6 +107,8 @@ class SplitReader:
         shard = shards.pop(number, None)
         if again or not shard:
             shard = self.shards[number].open(self.store, self.cache)
+            if self._index_bytes <= _LOADED_INDEX_BYTES:
+                shard = shard._replace(index=shard.index.loaded(self.shards[number].index["size"]))
             if not self.format.gzipped:  # An open file would keep its room after the cache has dropped it.
                 shard.index.keep_open()
                 shard.records.keep_open()
@@ -142,6 +146,6 @@ class SplitReader:
         self._next_look = time.monotonic() + _LOOK_SECONDS
 
     def columns(self, raw: Raw, fields: Sequence[str]) -> dict[str, Ragged]:
-        if (names := tuple(fields)) not in self._decoders:
-            self._decoders[names] = self.format.decoder(self.schema, names)
-        return self._decoders[names](raw.records)
+        if (decode := self._decoders.get(names := tuple(fields))) is None:
+            decode = self._decoders[names] = self.format.decoder(self.schema, names)
+        return decode(raw.records)

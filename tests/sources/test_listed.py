@@ -114,6 +114,12 @@ def test_split_keeps_an_example_in_its_split_when_data_is_added(tmp_path):
     assert len(users[0] | users[1]) == 50
 
 
+def test_a_part_that_is_split_again_gets_its_shares(tmp_path):
+    part = bs.split(rows((f"k{n}", {"n": n}) for n in range(4000)), kept=0.6, other=0.4)["kept"]
+    counts = build(tmp_path, bs.split(part, train=0.5, val=0.5)).counts
+    assert all(1100 < counts[name]["written"] < 1300 for name in ("train", "val"))
+
+
 def test_split_of_a_folder_has_each_file_once(tmp_path):
     source = bs.ImageFolder(image_folder(tmp_path / "in", each=20))
     result = build(tmp_path, bs.split(source, train=0.5, val=0.25, test=0.25))

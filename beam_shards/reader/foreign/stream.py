@@ -74,7 +74,7 @@ class Stream(Readable):
         return f"<Stream {storage.redact(self.path)} {self.split}: {len(self.files):,} shards of {self.schema}>"
 
     def __iter__(self) -> Iterator[Example]:
-        decodes = (self.decoder.media or self.decoder.steps) and any(f.is_media for f in self.schema.values())
+        decodes = self.decoder.decodes_media
         parts = _batched(self.read(Share(list(range(len(self.files))))), _DECODED_ROWS if decodes else BATCH_ROWS // 4)
         epoch = self.epoch
         for begun in self.begin_each(parts, self.decoder, 0, epoch, True, threads=True):
@@ -110,7 +110,7 @@ class Stream(Readable):
     def _begin(self, decoder: Decoder, seed: int, epoch: int, rows: bool, part: Part) -> Begun:
         while True:
             try:
-                columns = self.reading.columns(part.keys, part.records, list(decoder.schema))
+                columns = self.reading.columns(part.keys, part.records, decoder.schema.names)
                 return decoder.begin(part.keys, columns, seed, epoch, rows)
             except UndecodableError as error:
                 row = part.keys.to_texts().index(error.key)
