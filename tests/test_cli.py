@@ -217,6 +217,6 @@ def test_a_dataclass_builder_takes_settings_and_has_no_made_up_description(tmp_p
 
 def test_pack_refuses_tables_of_which_only_some_are_named_for_a_split(tmp_path):
     folder = write_files(tmp_path / "in", dict.fromkeys(["train.csv", "test.csv", "sample.csv"], "a\n1\n"))
-    result = cli("pack", folder, "--out", tmp_path / "out", "--name", "mixed")
-    assert result.returncode == 1
+    result = pack(folder, tmp_path / "out")
+    assert result.exit_code == 1
     assert "test.csv, train.csv look like splits, but sample.csv" in result.stderr

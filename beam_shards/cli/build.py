@@ -1,11 +1,13 @@
 """`beam-shards build`, and the options that `pack` shares with it."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from beam_shards.cli.output import echo_json, echo_lines, json_option
+from beam_shards.engine.command import claiming_process
 
 if TYPE_CHECKING:
     from beam_shards.builder import Builder
@@ -27,19 +29,23 @@ _OPTIONS = [
 
 
 def build_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+    """Add the options, and have the command claim its process before it does anything else."""
+
+    @functools.wraps(command)
+    def claiming(**options: Any) -> None:
+        if (context := click.get_current_context()).obj == OWN_PROCESS:
+            # Beam's options may well name a cluster, and `workers` is then its size.
+            context.with_resource(claiming_process(options["workers"], may_fork=not context.args))
+        command(**options)
+
+    return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), claiming)
 
 
 def run_build(builder: "Builder", out: str, no_wait: bool, as_json: bool, **options: Any) -> None:
     from beam_shards.engine.build import build as build_dataset
-    from beam_shards.engine.local import claim_process
     from beam_shards.report import summary
 
     context = click.get_current_context()
-    if context.obj == OWN_PROCESS:
-        claim_process()
     own = [flag for parameter in context.command.params for flag in parameter.opts]
     if context.args and not context.args[0].startswith("--"):
         raise click.UsageError(f"Got the extra argument {context.args[0]!r}; put a pattern in quotes.")

@@ -10,6 +10,7 @@ from beam_shards.builder import Builder
 from beam_shards.engine import versions
 from beam_shards.engine.job import Job
 from beam_shards.engine.local import importing_quietly, run_local
+from beam_shards.engine.pool import cores
 from beam_shards.engine.result import BuildResult
 from beam_shards.errors import BuildError, UsageError, VersionError
 from beam_shards.sidecars.manifest import read_manifest, read_provenance
@@ -61,7 +62,7 @@ def build(
             if unfinished := run_on_cluster(job, beam_args, workers, wait):
                 return unfinished
         elif not _is_built(job):
-            run_local(job, workers or _cores(), beam_args, progress)
+            run_local(job, workers or cores(), beam_args, progress)
     manifest, provenance = (read_manifest(job.store, job.version_path), read_provenance(job.store, job.version_path))
     if manifest is None:
         raise BuildError(f"{runner} finished, but {job.version_path} has no manifest; see the runner's logs")
@@ -77,9 +78,3 @@ def _is_built(job: Job) -> bool:
     from beam_shards.engine.plan import Survey
 
     return versions.is_built(job, Survey.of(job).fingerprint)
-
-
-def _cores() -> int:
-    import loky
-
-    return int(loky.cpu_count())  # It heeds a container's quota too.

@@ -4,30 +4,13 @@ import argparse
 import contextlib
 import gc
 import logging
-import sys
 from collections.abc import Iterator, Sequence
 
+from beam_shards.engine.command import without_connectors
 from beam_shards.engine.job import Job
 from beam_shards.engine.progress import Bar
 from beam_shards.engine.workers import LocalWorkers
 from beam_shards.errors import Error, UsageError
-
-# Beam imports each of these that is installed, for connectors that a local graph never uses. They are two thirds
-# of its import, and a third of a small build.
-_UNNEEDED_BY_THE_COMMAND = (
-    "pandas",
-    "pyarrow",
-    "pymongo",
-    "boto3",
-    "apitools",
-    "google.cloud",
-    "google.api_core",
-    "google.auth",
-    "azure",
-    "hdfs",
-    "dill",
-)
-_in_own_process = False
 
 
 @contextlib.contextmanager
@@ -59,27 +42,9 @@ def beam_logs_off() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def claim_process() -> None:
-    """Say that this process runs one command and ends, so that nothing after a local build will use Beam."""
-    global _in_own_process
-    _in_own_process = True
-
-
-@contextlib.contextmanager
-def _without(modules: Sequence[str]) -> Iterator[None]:
-    """Make some modules seem not to be installed."""
-    hidden = [name for name in modules if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        for name in hidden:
-            del sys.modules[name]
-
-
 def run_local(job: Job, worker_count: int, beam_args: Sequence[str], show_progress: bool) -> None:
     with Bar(show_progress) as bar, (workers := LocalWorkers(job, worker_count, bar)).running():
-        with importing_quietly(), _without(_UNNEEDED_BY_THE_COMMAND if _in_own_process else ()):
+        with importing_quietly(), without_connectors():
             import apache_beam as beam
             from apache_beam.options.pipeline_options import PipelineOptions
             from apache_beam.runners.portability.fn_api_runner import FnApiRunner

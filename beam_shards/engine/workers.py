@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from typing import Any
 
-from beam_shards.engine import pool
+from beam_shards.engine import pool, process
+from beam_shards.engine.command import forked_pool
 from beam_shards.engine.job import Job, Parcel
 from beam_shards.engine.messages import ROUNDS, Unit
 from beam_shards.engine.progress import Bar
@@ -23,14 +24,14 @@ class Workers:
         self._parcel = parcel
 
     def lay(self, round: int, results: Iterable[Any]) -> list[Any]:
-        return list(pool.stages().lay(self._parcel.open(), round, results))
+        return list(process.stages().lay(self._parcel.open(), round, results))
 
     def scatter(self, unit: Unit) -> Iterator[tuple[str, bytes]]:
-        yield from pool.stages().scatter(self._parcel.open(), unit)
+        yield from process.stages().scatter(self._parcel.open(), unit)
 
     def submit(self, unit: Unit, delivered: Iterable[Any]) -> list[Any]:
         """Start a unit, and return the results of any that have finished."""
-        return list(pool.stages().run(self._parcel.open(), unit, delivered))
+        return list(process.stages().run(self._parcel.open(), unit, delivered))
 
     def drain(self) -> list[Any]:
         """Wait for the units that are still running, and return their results."""
@@ -61,7 +62,8 @@ class LocalWorkers(Workers):
         job, bar, count = self._job, self._bar, self._count
         self._live[job.id] = self
         try:
-            with pool.processes(job, bar, count) if count > 1 else pool.in_line(job, bar) as self._start:
+            run = (forked_pool() or pool.Pool(count)).running if count > 1 else pool.in_line
+            with run(job, bar) as self._start:
                 if count > 1:
                     self._early[0] = self._start("lay", 0, [])
                     self._head_start.start()
