@@ -192,6 +192,10 @@ class Ragged:
         data = memoryview(self.values)
         return [data[a:b].tobytes() for a, b in zip(self.starts.tolist(), self.stops.tolist(), strict=True)]
 
+    def to_views(self) -> list[memoryview]:
+        data = memoryview(self.values)
+        return [data[a:b] for a, b in zip(self.starts.tolist(), self.stops.tolist(), strict=True)]
+
     def to_texts(self) -> list[str]:
         data, offsets = self.flat().tobytes(), accumulate(self.lengths.tolist(), initial=0)
         if data.isascii():  # One decoding for all rows, as characters and bytes then count alike.

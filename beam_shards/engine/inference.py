@@ -41,11 +41,15 @@ def infer_features(given: list[Batch], made: list[Batch], hints: Mapping[str, Fe
     return features
 
 
+def _is_same(value: Any, other: Any) -> bool:
+    return value is other or (type(value) is type(other) is bytes and value == other)
+
+
 def _holds(hint: Feature, values: list[Any], given: list[Any]) -> bool:
     if isinstance(hint, ClassLabel) and any(isinstance(value, float | np.floating) for value in values):
         return False
     if hint.is_media or isinstance(hint, ClassLabel):  # A damaged file is a reject, not another type.
-        untouched = all(any(value is other for other in given) for value in values[:1])
+        untouched = all(any(_is_same(value, other) for other in given) for value in values[:1])
         return untouched or len(hint.encode(values)[1]) < len(values)
     if not infer.fits(hint, values):
         return False

@@ -44,7 +44,7 @@ class Pool:
     def __init__(self, count: int, fork: bool = False) -> None:
         import loky
 
-        context = multiprocessing.get_context("fork") if fork else loky.backend.get_context()
+        context: Any = multiprocessing.get_context("fork") if fork else loky.backend.get_context()
         self._count, self._orders = count, context.SimpleQueue()
         self._reports, self._sender = context.Pipe(duplex=False)
         arguments = self._orders, self._sender, os.getpid(), fork

@@ -162,8 +162,8 @@ def produce(job: Job, work: Work, unit: Unit, delivered: Iterable[Any], folder: 
     count = weight = 0
     for records, origins in producer:
         positions = np.arange(len(records), dtype=np.uint64) + np.uint64((number << ROW_BITS) + count)
-        order = records.keys.hashes(job.spec.seed) if by_hash else positions
-        spillers["spills"].add(Run.of(order, records.keys, records.payloads, hash=records.hashes, origin=origins))
+        order, payloads = records.keys.hashes(job.spec.seed) if by_hash else positions, records.payloads
+        spillers["spills"].add(Run.of(order, records.keys, hash=records.hashes, origin=origins), payloads)
         if check_keys:
             spillers["key_spills"].add(Run.of(records.keys.hashes(job.spec.seed), records.keys))
         if split.dedup:
@@ -174,7 +174,7 @@ def produce(job: Job, work: Work, unit: Unit, delivered: Iterable[Any], folder: 
         for name, label in schema.open_labels.items():
             labels[name] |= dict.fromkeys(label.found_in(records.columns[name]), 1)
         count, weight = count + len(records), weight + int(records.weights.sum())
-        progress.advance(len(records), int(records.payloads.lengths.sum()))
+        progress.advance(len(records), int(payloads.lengths.sum()))
     receipt = producer.receipt(folder)
     for name, spiller in spillers.items():
         spills = spiller.finish()
@@ -184,4 +184,4 @@ def produce(job: Job, work: Work, unit: Unit, delivered: Iterable[Any], folder: 
 
 
 def _content(records: Records, fields: Sequence[str]) -> Ragged:
-    return example.encode(records.schema.only(fields), records.columns) if fields else records.payloads
+    return example.encode(records.schema.only(fields), records.columns).payloads if fields else records.payloads

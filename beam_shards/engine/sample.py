@@ -13,7 +13,7 @@ from beam_shards.engine.inference import infer_features
 from beam_shards.engine.job import Job
 from beam_shards.engine.undo import undoing
 from beam_shards.errors import BuildError, SchemaError, choices
-from beam_shards.features.base import Feature
+from beam_shards.features.base import Feature, Stored, to_list
 from beam_shards.features.schema import Schema
 from beam_shards.formats.records import Records
 from beam_shards.ragged import Ragged
@@ -95,7 +95,7 @@ class SplitSample:
         for batch in filter(len, self.batches):
             self.made.append(batch)
             count += len(batch)
-            lists = (values for values in batch.columns.values() if isinstance(values, list))
+            lists = (to_list(values) for values in batch.columns.values() if isinstance(values, list | Stored))
             size += sum(len(v) if isinstance(v, bytes | str) else getattr(v, "nbytes", 0) for c in lists for v in c)
             if count >= wanted or (count >= _MEASURED and size >= _MOST_BYTES):
                 return

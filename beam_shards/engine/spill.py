@@ -45,16 +45,12 @@ class Run:
         self.rows, self.entries = rows, entries
 
     @classmethod
-    def of(cls, order: Array, keys: Ragged, payloads: Ragged | None = None, **columns: Array) -> "Run":
+    def of(cls, order: Array, keys: Ragged, **columns: Array) -> "Run":
+        """Make records that have no payload."""
         rows = np.zeros(len(order), ROW)
         for name, values in {"order": order, "key_size": keys.lengths, **columns}.items():
             rows[name] = values
-        return cls(rows, keys if payloads is None else Ragged.join(keys, payloads))
-
-    @classmethod
-    def concat(cls, runs: Sequence["Run"]) -> "Run":
-        rows = np.frombuffer(b"".join(run.rows.data for run in runs), ROW)
-        return cls(rows, Ragged.concat([run.entries for run in runs]))
+        return cls(rows, keys)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Run":
@@ -114,15 +110,19 @@ class Spiller:
         self._used = self._count = 0
         self._spills: list[Spill] = []
 
-    def add(self, run: Run) -> None:
-        ends = offsets_of(run.entries.lengths)
+    def add(self, run: Run, payloads: Ragged | None = None) -> None:
+        """Add a run, and if it has only keys, their payloads."""
+        lengths = run.entries.lengths if payloads is None else run.entries.lengths + payloads.lengths
+        ends = offsets_of(lengths)
         if self._used + ends[-1] + (self._count + len(run)) * 2 * ROW.itemsize > SPILL_BYTES:
             self._flush()
         if self._buffer is None or ends[-1] > len(self._buffer):
             self._buffer = np.empty(max(SPILL_BYTES, ends[-1]), np.uint8)
         run.entries.copy_to(self._buffer, self._used + ends)
+        if payloads is not None:
+            payloads.copy_to(self._buffer, self._used + ends[:-1] + run.entries.lengths)
         self._rows.append(np.ascontiguousarray(run.rows))
-        self._lengths.append(run.entries.lengths)
+        self._lengths.append(lengths)
         self._used, self._count = self._used + int(ends[-1]), self._count + len(run)
 
     def _flush(self) -> None:
@@ -154,15 +154,17 @@ class _Cursor:
         self._fences = np.frombuffer(self._read(spill.entry_bytes + spill.records * ROW.itemsize, spill.size), "<u8")
         self._loaded = max(int(self._fences.searchsorted(np.uint64(first))) - 1, 0) * _FENCE
         self._rows, self._offset = np.empty(0, ROW), 0
-        self._advance(first)
+        self.advance(first)
 
-    def _read(self, start: int, stop: int) -> bytes:
-        data = storage.at(self._spill.path).read(self._spill.path, start, stop) if stop > start else b""
-        if len(data) != stop - start:
+    def read_into(self, start: int, out: Array) -> None:
+        if len(out) and storage.at(self._spill.path).read_into(self._spill.path, start, out.data) != len(out):
             raise StorageError(f"{self._spill.path} is cut short; run the same command again")
-        return data
 
-    def _advance(self, stop: int) -> tuple[Array, int]:
+    def _read(self, start: int, stop: int) -> Array:
+        self.read_into(start, out := np.empty(stop - start, np.uint8))
+        return out
+
+    def advance(self, stop: int) -> tuple[Array, int]:
         """Pass the rows whose order is below `stop`. Return them, and where their entries begin."""
         spill, everything = self._spill, stop > self._spill.last
         needed = (
@@ -172,27 +174,31 @@ class _Cursor:
         )
         if needed > self._loaded:
             more = self._read(*(spill.entry_bytes + row * ROW.itemsize for row in (self._loaded, needed)))
-            self._rows, self._loaded = np.frombuffer(self._rows.tobytes() + more, ROW), needed
+            self._rows, self._loaded = np.frombuffer(self._rows.tobytes() + more.data, ROW), needed
         count = len(self._rows) if everything else int(self._rows["order"].searchsorted(np.uint64(stop)))
         passed, self._rows, start = self._rows[:count], self._rows[count:], self._offset
         self._offset = int(passed["end"][-1]) if count else start
         return passed, start
-
-    def take(self, stop: int) -> Run:
-        rows, start = self._advance(stop)
-        data = np.frombuffer(self._read(start, self._offset), np.uint8)
-        return Run(rows, Ragged.of_offsets(data, np.append(0, rows["end"] - start)))
 
 
 def merge(spills: Iterable[Spill], bounds: Sequence[int]) -> Iterator[Run]:
     """Yield the records from each bound up to the next, sorted by their order numbers."""
     cursors = [(s, _Cursor(s, bounds[0])) for s in spills if s.last >= bounds[0] and s.first < bounds[-1]]
     for start, stop in itertools.pairwise(bounds):
-        runs = [cursor.take(stop) for spill, cursor in cursors if spill.last >= start and spill.first < stop]
-        if runs := [run for run in runs if len(run)]:
-            whole = Run.concat(runs)
-            del runs
-            yield whole.sorted()
+        parts = [(cursor, *cursor.advance(stop)) for s, cursor in cursors if s.last >= start and s.first < stop]
+        if parts := [part for part in parts if len(part[1])]:
+            yield _read_run(parts).sorted()
+
+
+def _read_run(parts: Sequence[tuple[_Cursor, Array, int]]) -> Run:
+    """Read the entries of several spills, given by their rows and where they begin, into one buffer."""
+    bounds = offsets_of(np.array([rows["end"][-1] - start for _, rows, start in parts])).tolist()
+    data, ends = np.empty(bounds[-1], np.uint8), [np.zeros(1, np.int64)]
+    for (cursor, rows, start), (at, stop) in zip(parts, itertools.pairwise(bounds), strict=True):
+        cursor.read_into(start, data[at:stop])
+        ends.append(rows["end"] + (at - start))
+    rows = np.frombuffer(b"".join(rows.data for _, rows, _ in parts), ROW)
+    return Run(rows, Ragged.of_offsets(data, np.concatenate(ends)))
 
 
 def even_bounds(parts: int, start: int = 0, stop: int = 2**64) -> list[int]:

@@ -90,7 +90,6 @@ def write_shard(
         for records, origins in batches:
             sinks = sinks or [_Sink(format, output(format.name)) for format in formats]
             rows = np.zeros(len(records) + 1, row_type([sink.format.name for sink in sinks]))
-            rows["hash"][1:], rows["key_end"] = records.hashes, key_bytes + offsets_of(records.keys.lengths)
             for sink in sinks:
                 start = sink.end
                 for first, part in _slices(records, sink.format.rows_at_once(records.schema)):
@@ -100,6 +99,7 @@ def write_shard(
                         output(f"{sink.format.name}.{extension}").write(data)
                     sink.add(encoded, rows[sink.format.name][1 + first : 1 + first + len(part)])
                 progress.advance(len(records) * (sink is sinks[0]), sink.end - start)
+            rows["hash"][1:], rows["key_end"] = records.hashes, key_bytes + offsets_of(records.keys.lengths)
             output(INDEX).write(rows[bool(count) :].tobytes())
             output(ORIGINS).write(origins.astype("<u8").tobytes())
             keys.write(records.keys.flat().data)

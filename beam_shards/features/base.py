@@ -49,6 +49,8 @@ class Feature(ABC):
                 self.optional or values.column.present.all()
             ):
                 return values.column, {}
+            if (adopted := self._adopt(values)) is not None:
+                return adopted, {}
             values = values.to_pylist()
         present = _present(values)
         missing = np.flatnonzero(~present).tolist() if not self.optional else ()
@@ -57,6 +59,10 @@ class Feature(ABC):
         parts = self._encode_fitting(values if present.all() else select(values, rows), rows, faults)
         present[list(faults)] = False
         return Ragged.concat(parts or [self._encode([])]).spread(present), faults
+
+    def _adopt(self, values: "Stored") -> Ragged | None:
+        """Return another feature's column as this one's, if every row of it fits as it is."""
+        return None
 
     def _encode_fitting(self, values: Values, rows: Ints, faults: dict[int, str]) -> list[Ragged]:
         """Encode a whole column at once, and halve it to find the rows at fault."""

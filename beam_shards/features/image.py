@@ -9,13 +9,22 @@ import numpy as np
 import PIL.Image
 
 from beam_shards.errors import SchemaError, UsageError, choices
-from beam_shards.features.base import Feature, Values, to_list
+from beam_shards.features.base import Feature, Stored, Values, to_list
 from beam_shards.features.padding import stack_any, stack_arrays
 from beam_shards.features.statistics import Statistics, spread_of
+from beam_shards.features.text import Bytes
 from beam_shards.media import image
 from beam_shards.media.files import file_bytes
 from beam_shards.media.picture import EncodedPicture, Picture
 from beam_shards.ragged import Array, Ragged
+
+
+class _Checked(Ragged):
+    """A column of images that keeps their headers for the statistics."""
+
+    def __init__(self, column: Ragged, headers: list[image.Header]) -> None:
+        super().__init__(*column.spans)
+        self.headers = headers
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,15 @@ class Image(Feature):
     def _encode(self, values: Values) -> Ragged:
         return Ragged.of_bytes(list(map(self.to_file, to_list(values))))
 
+    def _adopt(self, values: Stored) -> Ragged | None:
+        if not isinstance(values.feature, Bytes) or not values.column.present.all():
+            return None
+        try:
+            headers = list(map(image.check, values.column.to_views()))
+        except SchemaError:
+            return None
+        return _Checked(values.column, headers) if all(self.format in (h.format, None) for h in headers) else None
+
     def settle(self, sample: Ragged) -> Self:
         formats = Counter(image.read_header(data).format for data in sample.dense().to_bytes())
         commonest = max(sorted(formats), key=formats.__getitem__, default=self.format or "png")
@@ -102,8 +120,8 @@ class Image(Feature):
         return self.extension or "png"
 
     def summarize(self, column: Ragged) -> Statistics:
-        data, spans = (memoryview(column.values), zip(column.starts.tolist(), column.stops.tolist(), strict=True))
-        formats, widths, heights, turns, _ = zip(*(image.read_header(data[a:b]) for a, b in spans), strict=True)  # type: ignore[arg-type]
+        headers = column.headers if isinstance(column, _Checked) else map(image.read_header, column.to_views())
+        formats, widths, heights, turns, _ = zip(*headers, strict=True)
         turned = np.array(turns) if self.upright else np.ones(len(column))
         return {
             **super().summarize(column),

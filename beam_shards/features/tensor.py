@@ -128,7 +128,9 @@ class Tensor(Feature):
         return {"": floats.get(self.dtype, Wire.INTS)}
 
     def to_wires(self, column: Ragged) -> list[Ragged]:
-        return [column.astype(np.int64) if self.wires[""] is Wire.INTS else column.as_bytes()]
+        if self.wires[""] is not Wire.INTS:
+            return [column.as_bytes()]
+        return [column if self.dtype == "int32" else column.astype(np.int64)]  # Each dtype costs a compilation.
 
     def from_wires(self, *wires: Ragged) -> Ragged:
         column = wires[0].view(self.dtype) if self.wires[""] is Wire.BYTES else wires[0].astype(self.dtype)

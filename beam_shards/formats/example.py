@@ -5,8 +5,11 @@ nothing for a missing value. So equal examples have equal bytes, which the conte
 """
 
 from collections.abc import Mapping
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from beam_shards import kernels
 from beam_shards.errors import CorruptDataError, SchemaError
@@ -22,25 +25,34 @@ def wire_names(schema: Mapping[str, Feature]) -> list[tuple[str, Wire]]:
     return [(name + suffix, wire) for name, feature in schema.items() for suffix, wire in feature.wires.items()]
 
 
-def encode(schema: Mapping[str, Feature], columns: Mapping[str, Ragged]) -> Ragged:
-    """Return the messages, each with room around it for TFRecord's framing, which then needs no copy."""
+class Encoded(NamedTuple):
+    """Messages, each with room around it for TFRecord's framing, which then needs no copy; and their hashes."""
+
+    payloads: Ragged
+    hashes: NDArray[np.uint64]
+
+
+def encode(schema: Mapping[str, Feature], columns: Mapping[str, Ragged], keep: bool = True) -> Encoded:
+    """Without `keep` only the hashes are of use: each message is written over the last, which is quicker."""
     code, head, tail = kernels.example, kernels.tfrecord.HEAD_BYTES, kernels.tfrecord.TAIL_BYTES
     wired = (column for name, feature in schema.items() for column in feature.to_wires(columns[name]))
-    entries = {
+    fields = {
         name.encode(): (KINDS[wire], *_list_bodies(wire, column))
         for (name, wire), column in zip(wire_names(schema), wired, strict=True)
     }
-    sizes = np.zeros(len(columns[next(iter(schema))]), np.int64)
-    for label, (_, wrap, body) in entries.items():
-        code.add_entry_sizes(body.starts, body.stops, body.present, len(label), wrap, sizes)
-    offsets = np.empty(len(sizes) + 1, np.int64)
+    labels, count = sorted(fields), len(columns[next(iter(schema))])
+    kinds, wraps, bodies = zip(*map(fields.get, labels), strict=True)
+    sizes, entries = np.zeros(count, np.int64), np.empty((len(labels), 2, count), np.int64)
+    for label, wrap, body, own in zip(labels, wraps, bodies, entries, strict=True):
+        code.note_entries(body.values, body.starts, body.stops, body.present, len(label), wrap, own, sizes)
+    offsets, hashes = np.empty(count + 1, np.int64), np.empty(count, np.int64)
     code.place_examples(sizes, head + tail, offsets)
-    out, cursors = np.empty(offsets[-1], np.uint8), offsets[:-1] + head
-    code.begin_examples(sizes, out, cursors)
-    for label in sorted(entries):
-        kind, wrap, body = entries[label]
-        code.write_entries(*body.spans, body.present, np.frombuffer(label, np.uint8), kind, wrap, out, cursors)
-    return Ragged(out, offsets[:-1] + head, cursors)
+    starts, stops = (offsets[:-1] + head, offsets[1:] - tail) if keep else np.zeros((2, count), np.int64)
+    out = np.empty(offsets[-1] if keep else np.diff(offsets).max(initial=0), np.uint8)
+    table = np.array([[0, *accumulate(map(len, labels))], [*kinds, 0], [*wraps, 0]])
+    names = np.frombuffer(b"".join(labels), np.uint8)
+    code.write(names, table, entries.reshape(2 * len(labels), count), sizes, starts, out, hashes)
+    return Encoded(Ragged(out, starts, stops), hashes.view(np.uint64))
 
 
 def _list_bodies(wire: Wire, column: Ragged) -> tuple[int, Ragged]:

@@ -99,7 +99,7 @@ class RecordIO(Format):
             headers["count"] = labels.lengths
         else:
             headers["label"], labels = labels.flat(), labels.where(np.zeros(len(records), bool))
-        return frame(Ragged.join(Ragged.of_rows(headers).as_bytes(), labels.as_bytes(), records.columns[self.image]))
+        return frame(Ragged.join(Ragged.of_rows(headers).as_bytes(), labels.as_bytes()), records.columns[self.image])
 
     def decoder(self, schema: Schema, fields: Sequence[str]) -> Decode:
         return functools.partial(self._decode, schema, fields)
@@ -130,10 +130,10 @@ def _survive_float32(numbers: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         return (narrow.astype(numbers.dtype) == numbers) & (narrow == numbers) | (numbers != numbers)  # type: ignore[no-any-return]
 
 
-def frame(payloads: Ragged) -> Ragged:
-    out = np.empty(2 * payloads.lengths.sum() + 12 * len(payloads), np.uint8)
-    offsets = np.empty(len(payloads) + 1, np.int64)
-    kernels.recordio.frame(*payloads.spans, out, offsets)
+def frame(heads: Ragged, bodies: Ragged) -> Ragged:
+    out = np.empty(3 * (heads.lengths + bodies.lengths).sum() + 12 * len(heads), np.uint8)
+    offsets = np.empty(len(heads) + 1, np.int64)
+    kernels.recordio.frame(*heads.spans, *bodies.spans, out, offsets)
     return Ragged.of_offsets(out, offsets)
 
 

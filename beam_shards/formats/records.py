@@ -23,6 +23,7 @@ class Records:
         self.schema = schema
         self.keys = keys
         self._values = values
+        self._encoded: example.Encoded | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -42,9 +43,12 @@ class Records:
     def columns(self) -> Mapping[str, Ragged]:
         return example.Decoder(self.schema)(self._values) if isinstance(self._values, Ragged) else self._values
 
-    @cached_property
+    @property
     def payloads(self) -> Ragged:
-        return self._values if isinstance(self._values, Ragged) else example.encode(self.schema, self._values)
+        if isinstance(self._values, Ragged):
+            return self._values
+        self._encoded = self._encoded or example.encode(self.schema, self._values)
+        return self._encoded.payloads
 
     @property
     def payloads_have_room(self) -> bool:
@@ -53,8 +57,10 @@ class Records:
 
     @cached_property
     def hashes(self) -> NDArray[np.uint64]:
-        """Each example's content hash, which depends on neither its key nor the format."""
-        return self.payloads.hashes()
+        """Each example's content hash, which depends on neither its key nor the format. Ask for it after `payloads`."""
+        if isinstance(self._values, Ragged):
+            return self._values.hashes()
+        return (self._encoded or example.encode(self.schema, self._values, keep=False)).hashes
 
     @cached_property
     def weights(self) -> Ints:

@@ -10,7 +10,12 @@
 Each tag but those last two is followed by a varint length. A run is one string, or packed numbers.
 """
 
+from typing import Any
+
+import numpy as np
+
 from beam_shards.kernels.machine import (
+    AnyInts,
     Bytes,
     Flags,
     Ints,
@@ -24,9 +29,11 @@ from beam_shards.kernels.machine import (
     leading_zeros,
     load8,
     memcpy,
+    memcpy_from,
     shift_right,
     store8,
     store32,
+    xxh3,
 )
 from beam_shards.kernels.spans import find_name
 
@@ -72,8 +79,13 @@ def _with_head(size: int) -> int:
     return 1 + _varint_size(size) + size
 
 
+@helper
+def _widen(number: Any) -> Any:
+    return np.int64(number)
+
+
 @kernel
-def pack_varints(values: Ints, starts: Ints, stops: Ints, out: OutBytes, offsets: OutInts) -> None:
+def pack_varints(values: AnyInts, starts: Ints, stops: Ints, out: OutBytes, offsets: OutInts) -> None:
     """Write each row's integers end to end. `out` needs ten bytes for each."""
     at = 0
     for row in range(len(starts)):
@@ -81,7 +93,7 @@ def pack_varints(values: Ints, starts: Ints, stops: Ints, out: OutBytes, offsets
         numbers = values[starts[row] : stops[row]]
         bits = 0
         for place in range(len(numbers)):
-            bits |= numbers[place]
+            bits |= _widen(numbers[place])
         if not shift_right(bits, 7):
             for place in range(len(numbers)):
                 store8(out, at + place, numbers[place])
@@ -89,14 +101,14 @@ def pack_varints(values: Ints, starts: Ints, stops: Ints, out: OutBytes, offsets
         elif not shift_right(bits, 28):
             # Token ids differ in size at random, so a loop over their bytes would mostly mispredict.
             for place in range(len(numbers)):
-                value = numbers[place]
+                value = _widen(numbers[place])
                 more = (value > 0x7F) + (value > 0x3FFF) + (value > 0x1FFFFF)
                 halves = value & 0x3FFF | (value & 0xFFFC000) << 2
                 store32(out, at, halves + (halves & 0x3F803F80) | 0x808080 >> (24 - 8 * more))
                 at += more + 1
         else:
             for place in range(len(numbers)):
-                at = _put_varint(out, at, numbers[place])
+                at = _put_varint(out, at, _widen(numbers[place]))
     offsets[len(starts)] = at
 
 
@@ -106,9 +118,14 @@ def _list_size(size: int, wrap: int) -> int:
 
 
 @kernel
-def add_entry_sizes(starts: Ints, stops: Ints, present: Flags, name_size: int, wrap: int, sizes: OutInts) -> None:
+def note_entries(
+    data: Bytes, starts: Ints, stops: Ints, present: Flags, name_size: int, wrap: int, out: OutTable, sizes: OutInts
+) -> None:
+    """Note the address and the size of one field's bytes in each row, -1 if missing, and add its entries to `sizes`."""
     for row in range(len(starts)):
-        feature = _with_head(_list_size(stops[row] - starts[row], wrap))
+        size = stops[row] - starts[row]
+        out[0, row], out[1, row] = _widen(data.ctypes.data) + starts[row], size if present[row] else -1
+        feature = _with_head(_list_size(size, wrap))
         sizes[row] += _with_head(_with_head(name_size) + _with_head(feature)) if present[row] else 0
 
 
@@ -121,38 +138,30 @@ def place_examples(sizes: Ints, gap: int, offsets: OutInts) -> None:
 
 
 @kernel
-def begin_examples(sizes: Ints, out: OutBytes, cursors: OutInts) -> None:
-    for row in range(len(sizes)):
-        cursors[row] = _put_head(out, cursors[row], 0x0A, sizes[row])
-
-
-@kernel
-def write_entries(
-    data: Bytes,
-    starts: Ints,
-    stops: Ints,
-    present: Flags,
-    name: Bytes,
-    kind: int,
-    wrap: int,
-    out: OutBytes,
-    cursors: OutInts,
+def write(
+    names: Bytes, fields: OutTable, entries: OutTable, sizes: Ints, places: Ints, out: OutBytes, hashes: OutInts
 ) -> None:
-    """Add one field's entry to each Example, at its cursor."""
-    for row in range(len(starts)):
-        if not present[row]:
-            continue
-        size = stops[row] - starts[row]
-        listed = _list_size(size, wrap)
-        at = _put_head(out, cursors[row], 0x0A, _with_head(len(name)) + _with_head(_with_head(listed)))
-        at = _put_head(out, at, 0x0A, len(name))
-        memcpy(out, at, name, 0, len(name))
-        at = _put_head(out, at + len(name), 0x12, _with_head(listed))
-        at = _put_head(out, at, kind << 3 | 2, listed)
-        if listed > size:
-            at = _put_head(out, at, 0x0A, size)
-        memcpy(out, at, data, starts[row], size)
-        cursors[row] = at + size
+    """Write each Example at its place, and hash it while it is in the processor's cache.
+
+    `fields` has the names' offsets, their kinds and their wraps; `entries` what `note_entries` gave for each.
+    """
+    for row in range(len(sizes)):
+        at = _put_head(out, places[row], 0x0A, sizes[row])
+        for field in range(len(entries) >> 1):
+            size, name_size = entries[2 * field + 1, row], fields[0, field + 1] - fields[0, field]
+            if size < 0:
+                continue
+            listed = _list_size(size, fields[2, field])
+            at = _put_head(out, at, 0x0A, _with_head(name_size) + _with_head(_with_head(listed)))
+            at = _put_head(out, at, 0x0A, name_size)
+            memcpy(out, at, names, fields[0, field], name_size)
+            at = _put_head(out, at + name_size, 0x12, _with_head(listed))
+            at = _put_head(out, at, fields[1, field] << 3 | 2, listed)
+            if listed > size:
+                at = _put_head(out, at, 0x0A, size)
+            memcpy_from(out, at, entries[2 * field, row], size)
+            at += size
+        hashes[row] = xxh3(out, places[row], at - places[row], 0)
 
 
 @helper

@@ -30,6 +30,8 @@ def _array(kind: Any, readonly: bool, rank: int = 1) -> Any:
 
 Bytes = Annotated[NDArray[np.uint8], _array(types.uint8, True)]
 Ints = Annotated[NDArray[np.int64], _array(types.int64, True)]
+AnyInts = Annotated[NDArray[np.integer], None]
+"""Allowed as the first argument. The kernel is then compiled for each dtype that it meets."""
 Flags = Annotated[NDArray[np.bool_], _array(types.boolean, True)]
 OutBytes = Annotated[NDArray[np.uint8], _array(types.uint8, False)]
 OutInts = Annotated[NDArray[np.int64], _array(types.int64, False)]
@@ -54,23 +56,25 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
 
 def kernel(function: Callable[P, R], nogil: bool = True) -> Callable[P, R]:
     """Compile a function on its first call, once, for its annotated types. It runs without the GIL."""
+    annotations = [p.annotation for p in inspect.signature(function).parameters.values()]
+    first, *rest = (_SCALARS.get(kind) or get_args(kind)[1] for kind in annotations)
 
     @functools.cache
-    def compiled() -> Callable[..., R]:
-        annotations = [p.annotation for p in inspect.signature(function).parameters.values()]
-        signature = tuple(_SCALARS.get(kind) or get_args(kind)[1] for kind in annotations)
+    def compiled(first: Any) -> Callable[..., R]:
         dispatcher = numba.njit(nogil=nogil, **_OPTIONS)(function)
         dispatcher._cache = _QuickCache(function)
-        dispatcher.compile(signature)
+        dispatcher.compile((_array(numba.from_dtype(first), True) if isinstance(first, np.dtype) else first, *rest))
         dispatcher.disable_compile()
-        function.__globals__[function.__name__] = dispatcher  # Later calls through the module skip this wrapper.
         return cast("Callable[..., R]", dispatcher)
 
     @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        return compiled()(*args)
+    def call(*args: Any) -> R:
+        if first is None:
+            return compiled(args[0].dtype)(*args)
+        function.__globals__[function.__name__] = compiled(first)  # Later calls through the module skip this wrapper.
+        return compiled(first)(*args)
 
-    return call
+    return cast("Callable[P, R]", call)
 
 
 def brief_kernel(function: Callable[P, R]) -> Callable[P, R]:

@@ -12,30 +12,48 @@ MOST_BYTES = (1 << 29) - 1
 
 
 @helper
-def _put_part(out: OutBytes, at: int, flag: int, data: Bytes, start: int, size: int) -> int:
+def _close_part(out: OutBytes, at: int, flag: int, size: int) -> int:
+    """Frame data that is in place."""
     store32(out, at, MAGIC)
     store32(out, at + 4, flag << 29 | size)
-    memcpy(out, at + 8, data, start, size)
     for place in range(-size % 4):
         store8(out, at + 8 + size + place, 0)
     return at + 8 + size + -size % 4
 
 
 @kernel
-def frame(data: Bytes, starts: Ints, stops: Ints, out: OutBytes, offsets: OutInts) -> None:
-    """`out` needs twice each payload, and 12 bytes more."""
+def frame(
+    heads: Bytes,
+    head_starts: Ints,
+    head_stops: Ints,
+    data: Bytes,
+    starts: Ints,
+    stops: Ints,
+    out: OutBytes,
+    offsets: OutInts,
+) -> None:
+    """A payload is a head and then data. `out` needs three times each payload, and 12 bytes more."""
     at = 0
     for row in range(len(starts)):
         offsets[row] = at
-        start = first = starts[row]
-        words, magics = (stops[row] - first) >> 2, 0
-        for word in range(words):  # Counting runs on vectors, and nearly always finds none.
-            magics += load32(data, first + 4 * word) == MAGIC
-        for word in range(words if magics else 0):
-            if load32(data, first + 4 * word) == MAGIC:
-                at = _put_part(out, at, 1 if start == first else 2, data, start, first + 4 * word - start)
-                start = first + 4 * word + 4
-        at = _put_part(out, at, 3 if magics else 0, data, start, stops[row] - start)
+        head_size = head_stops[row] - head_starts[row]
+        size = head_size + stops[row] - starts[row]
+        memcpy(out, at + 8, heads, head_starts[row], head_size)
+        memcpy(out, at + 8 + head_size, data, starts[row], size - head_size)
+        magics = 0
+        for word in range(size >> 2):  # Counting runs on vectors, and nearly always finds none.
+            magics += load32(out, at + 8 + 4 * word) == MAGIC
+        if not magics:
+            at = _close_part(out, at, 0, size)
+            continue
+        start = first = len(out) - size  # The parts need more room than the payload, which makes way for them.
+        memcpy(out, first, out, at + 8, size)
+        for place in range(first, len(out) - 3, 4):
+            if load32(out, place) == MAGIC:
+                memcpy(out, at + 8, out, start, place - start)
+                at, start = _close_part(out, at, 1 if start == first else 2, place - start), place + 4
+        memcpy(out, at + 8, out, start, len(out) - start)
+        at = _close_part(out, at, 3, len(out) - start)
     offsets[len(starts)] = at
 
 

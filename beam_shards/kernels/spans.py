@@ -46,7 +46,7 @@ def misfit(starts: Ints, stops: Ints, present: Flags, size: int, many: bool) -> 
     for row in range(len(starts)):
         length = stops[row] - starts[row]
         if present[row] and (length % size != 0 if many else length != size):
-            return length
+            return int(length)
     return -1
 
 

@@ -32,7 +32,8 @@ SUFFIXES = {*EXTENSIONS.values(), "jpeg", "jpe", "jfif", "tif", "pgm", "pbm", "p
 RESAVABLE = "resavable"
 """A mode like None, but for CMYK, whose four channels would be saved as RGBA."""
 
-_PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
+_PNG_START = b"\x89PNG\r\n\x1a\n"
+_ENDS = {"jpeg": b"\xff\xd9", "png": b"IEND\xaeB`\x82"}
 _PNG_EXIF = re.compile(b"eXIf")
 _ORIENTATION_TAG = 0x0112
 _TOO_LARGE = f"claims more than the limit of {MOST_PIXELS:,} pixels; shrink it or leave it out"
@@ -64,7 +65,7 @@ def sniff(data: bytes) -> str | None:
     return next((name for name, found in marks.items() if found), None)
 
 
-def read_header(data: bytes) -> Header:
+def read_header(data: bytes | memoryview) -> Header:
     if data[:3] == b"\xff\xd8\xff":
         try:
             height, width, colors, _ = simplejpeg.decode_jpeg_header(data)
@@ -80,14 +81,14 @@ def read_header(data: bytes) -> Header:
     return header
 
 
-def check(data: bytes) -> Header:
+def check(data: bytes | memoryview) -> Header:
     """Refuse bytes that are not a whole image.
 
     Decoding costs ten times all the rest of storing a photo, so a JPEG or PNG with a sound header
     and its end marker in place is trusted.
     """
     header = read_header(data)
-    if not data.endswith({"jpeg": b"\xff\xd9", "png": _PNG_END}.get(header.format, ())):
+    if not (end := _ENDS.get(header.format)) or data[-len(end) :] != end:
         _load(data)
     return header
 
@@ -169,7 +170,7 @@ def save_as_it_is(image: PIL.Image.Image) -> bytes | None:
     return file.getvalue()
 
 
-def _jpeg_exif(data: bytes) -> bytes:
+def _jpeg_exif(data: bytes | memoryview) -> bytes:
     at = 2
     while at + 4 < len(data) and data[at] == 0xFF and data[at + 1] > 0xDA:  # Up to the frame or the Huffman tables.
         stop = at + 2 + (data[at + 2] << 8 | data[at + 3])
@@ -197,14 +198,14 @@ def _orientation(exif: bytes) -> int:
     return 1
 
 
-def _pillow_header(data: bytes) -> Header:
+def _pillow_header(data: bytes | memoryview) -> Header:
     image = _load(data, pixels=data[:8] == _PNG_START)  # A PNG's EXIF may follow its pixels.
     format = "jpeg" if image.format == "MPO" else str(image.format).lower()
     # Pillow turns a TIFF upright by itself, and gives it no "exif".
     return Header(format, image.width, image.height, _orientation(image.info.get("exif", b"")))
 
 
-def _load(data: bytes, pixels: bool = True) -> Any:
+def _load(data: bytes | memoryview, pixels: bool = True) -> Any:
     try:
         image = PIL.Image.open(io.BytesIO(data), formats=[name.upper() for name in EXTENSIONS])
         if pixels:

@@ -2,20 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from braceexpand import braceexpand
 
 from beam_shards import storage
-from beam_shards.errors import InputError, NotFoundError, UsageError
+from beam_shards.batch import Batch, Reject
+from beam_shards.errors import InputError, NotFoundError, SchemaError, UsageError
 from beam_shards.features.audio import Audio
 from beam_shards.features.base import Feature
 from beam_shards.features.image import Image
 from beam_shards.features.structured import Json
 from beam_shards.formats.members import read_member
 from beam_shards.media import audio, image
+from beam_shards.ragged import Ragged
 from beam_shards.sources.base import Catalog, Context, Piece
 from beam_shards.sources.listed import ListedFiles, piece_of
 from beam_shards.storage.listing import File, find, glob_regex
@@ -93,8 +94,16 @@ class FileGroups(ListedFiles):
                 )
             yield piece_of(stem, files, fault=fault)
 
-    def _value(self, field: str, path: str, data: bytes, context: Context) -> Any:
-        return read_member(path.rpartition("/")[2], data, context.features.get(field))
+    def _batch(self, pieces: Sequence[Piece], contents: Ragged, context: Context) -> Batch:
+        keys, rows, rejects, each = [], [], [], iter(contents.to_bytes())
+        for piece in pieces:
+            files = [(field, path.rpartition("/")[2], next(each)) for field, path in piece.data.items()]
+            try:
+                rows.append({f: read_member(name, data, context.features.get(f)) for f, name, data in files})
+                keys.append(str(piece.key))
+            except SchemaError as error:
+                rejects.append(Reject(str(piece.key), str(error)))
+        return Batch(keys, rows, rejects)
 
 
 def _stem(match: re.Match[str]) -> str:

@@ -1,14 +1,17 @@
 """A folder of pictures, with one folder a class if it has classes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from beam_shards import storage
+from beam_shards.batch import Batch
 from beam_shards.errors import NotFoundError
-from beam_shards.features.base import Feature
+from beam_shards.features.base import Feature, Stored
 from beam_shards.features.image import Image
 from beam_shards.features.label import ClassLabel
+from beam_shards.features.text import Bytes
 from beam_shards.media.image import SUFFIXES
+from beam_shards.ragged import Ragged
 from beam_shards.sources.base import Catalog, Context, Piece
 from beam_shards.sources.listed import ListedFiles, piece_of
 from beam_shards.storage.listing import File, find
@@ -48,8 +51,10 @@ class ImageFolder(ListedFiles):
             listing.ignored + len(listing.files) - len(images),
         )
 
-    def _value(self, field: str, path: str, data: bytes, context: Context) -> Any:
-        return data
+    def _batch(self, pieces: Sequence[Piece], contents: Ragged, context: Context) -> Batch:
+        labels = [piece.labels and piece.labels["label"] for piece in pieces]
+        columns = {"image": Stored(Bytes(), contents)} | ({"label": labels} if any(labels) else {})
+        return Batch([str(piece.key) for piece in pieces], columns)
 
 
 def _piece(file: File) -> Piece:

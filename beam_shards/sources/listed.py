@@ -2,16 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+
+import numpy as np
 
 from beam_shards import storage
 from beam_shards.batch import BATCH_BYTES, Batch, Reject
-from beam_shards.errors import SchemaError
 from beam_shards.formats.records import MOST_RECORD_BYTES
+from beam_shards.ragged import Ragged
 from beam_shards.sources.base import Context, Piece, Source
 from beam_shards.storage.listing import File
 
 _MOST_FILES_A_BATCH = 1024
+_LOCAL_BATCH_BYTES = 4 * BATCH_BYTES  # Enough photos to share the fixed cost of a batch.
 _REMOTE_BATCH_BYTES = 32 << 20  # Enough files to keep many requests in the air.
 
 
@@ -37,32 +39,35 @@ class ListedFiles(Source):
         return True
 
     @abstractmethod
-    def _value(self, field: str, path: str, data: bytes, context: Context) -> Any:
-        """Return the value of one file."""
+    def _batch(self, pieces: Sequence[Piece], contents: Ragged, context: Context) -> Batch:
+        """Return the examples of some pieces, given the content of each of their files in turn."""
 
     def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
         first = next((path for p in pieces if isinstance(p.data, dict) for path in p.data.values()), "")
-        store = storage.at(first)
-        most_bytes = _REMOTE_BATCH_BYTES if storage.is_remote(first) else BATCH_BYTES
-        start = size = 0
-        for stop, piece in enumerate(pieces, 1):
-            size += piece.size
-            if size >= most_bytes or stop - start == _MOST_FILES_A_BATCH or stop == len(pieces):
-                yield self._load(store, pieces[start:stop], context)
-                start, size = stop, 0
+        for group in _groups(pieces, _REMOTE_BATCH_BYTES if storage.is_remote(first) else _LOCAL_BATCH_BYTES):
+            sound = [piece for piece in group if isinstance(piece.data, dict)]
+            paths = [path for piece in sound for path in piece.data.values()]
+            batch = self._batch(sound, _contents(storage.at(first), paths, sum(p.size for p in sound)), context)
+            batch.rejects = [*(Reject(str(p.key), p.data) for p in group if isinstance(p.data, str)), *batch.rejects]
+            yield batch
 
-    def _load(self, store: storage.Store, pieces: Sequence[Piece], context: Context) -> Batch:
-        rejects = [Reject(str(piece.key), piece.data) for piece in pieces if isinstance(piece.data, str)]
-        sound = [piece for piece in pieces if isinstance(piece.data, dict)]
-        contents = iter(store.read_each([path for piece in sound for path in piece.data.values()]))
-        keys, rows = [], []
-        for piece in sound:
-            files = [(field, path, next(contents)) for field, path in piece.data.items()]
-            try:
-                row = {field: self._value(field, path, data, context) for field, path, data in files}
-            except SchemaError as error:
-                rejects.append(Reject(str(piece.key), str(error)))
-            else:
-                keys.append(str(piece.key))
-                rows.append({**row, **piece.labels} if piece.labels else row)
-        return Batch(keys, rows, rejects)
+
+def _groups(pieces: Sequence[Piece], most_bytes: int) -> Iterator[Sequence[Piece]]:
+    start = size = 0
+    for stop, piece in enumerate(pieces, 1):
+        size += piece.size
+        if size >= most_bytes or stop - start == _MOST_FILES_A_BATCH or stop == len(pieces):
+            yield pieces[start:stop]
+            start, size = stop, 0
+
+
+def _contents(store: storage.Store, paths: Sequence[str], listed_bytes: int) -> Ragged:
+    """Read local files straight into one buffer, unless they have grown since they were listed."""
+    if paths and not storage.is_remote(paths[0]):
+        out, ends = np.empty(listed_bytes + 1, np.uint8), [0]
+        room = out.data
+        for path in paths:
+            ends.append(ends[-1] + store.read_into(path, 0, room[ends[-1] :]))
+        if ends[-1] <= listed_bytes:
+            return Ragged.of_offsets(out, np.array(ends))
+    return Ragged.of_bytes(store.read_each(paths))

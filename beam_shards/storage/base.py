@@ -85,6 +85,12 @@ class Store(ABC):
         """Return many whole files, in order."""
         return [self.read(path) for path in paths]
 
+    def read_into(self, path: str, start: int, out: memoryview) -> int:
+        """Fill `out` with a file's bytes from `start` on, and return how many there were."""
+        data = self.read(path, start, start + len(out))
+        out[: len(data)] = data
+        return len(data)
+
     def ranges(self, path: str) -> RangeReader:
         """Return a reader for many ranges of one file. It keeps no file open."""
         return lambda size, start: self.read(path, start, start + size)

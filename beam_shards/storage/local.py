@@ -6,7 +6,7 @@ import fcntl
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from beam_shards.errors import NotFoundError, StorageError
@@ -78,20 +78,18 @@ class LocalStore(Store):
         except OSError as error:
             raise _fault("read", path, error) from None
 
-    def read_each(self, paths: Sequence[str]) -> list[bytes]:
-        """Four system calls a file, where a file object makes seven."""
-        contents = []
-        for path in paths:
+    def read_into(self, path: str, start: int, out: memoryview) -> int:
+        count = 0
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
             try:
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    data = os.read(descriptor, (size := os.fstat(descriptor).st_size) + 1)
-                finally:
-                    os.close(descriptor)
-            except OSError as error:
-                raise _fault("read", path, error) from None
-            contents.append(data if len(data) == size else self.read(path))
-        return contents
+                while count < len(out) and (step := os.preadv(descriptor, [out[count:]], start + count)):
+                    count += step
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise _fault("read", path, error) from None
+        return count
 
     def open(self, path: str) -> BinaryIO:
         with _trying("read", path):

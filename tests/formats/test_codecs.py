@@ -136,6 +136,6 @@ MAGIC = bytes.fromhex("0a23d7ce")
     ],
 )
 def test_recordio_is_cut_at_an_aligned_magic_number(payload, framed):
-    records = recordio.frame(Ragged.of_bytes([b"odd", payload]))
+    records = recordio.frame(Ragged.of_bytes([b"o", b""]), Ragged.of_bytes([b"dd", payload]))
     assert records.to_bytes()[1] == bytes.fromhex(framed)
     assert recordio.unframe(records).to_bytes() == [b"odd", payload]

@@ -119,7 +119,7 @@ def test_our_framing_is_mxnets_for_any_payload(tmp_path, mxnet, seed):
     payloads = [
         b"".join(rng.choices([*parts, rng.randbytes(rng.randrange(1, 99))], k=rng.randrange(1, 9))) for _ in range(300)
     ]
-    framed = recordio.frame(Ragged.of_bytes(payloads))
+    framed = recordio.frame(Ragged.of_bytes([p[:8] for p in payloads]), Ragged.of_bytes([p[8:] for p in payloads]))
     (tmp_path / "ours.rec").write_bytes(framed.flat().tobytes())
     mxnet("write", tmp_path / "theirs.rec", payloads)
     assert mxnet("read", tmp_path / "ours.rec") == payloads
