@@ -39,7 +39,11 @@ class FailedError(Exception):
     """A job did not do its work."""
 
 
-def run(command: Sequence[str], log: Path, kill_after: float | None = None, patience: float = 600) -> dict[str, Any]:
+class TimeLimitError(FailedError):
+    """A job was ended for taking too long."""
+
+
+def run(command: Sequence[str], log: Path, patience: float, kill_after: float | None = None) -> dict[str, Any]:
     """Return `seconds` and `peak_mb`, and whatever figures the job reports itself, which take precedence.
 
     With `kill_after`, the command and its workers get SIGKILL after that many seconds. One that takes
@@ -74,7 +78,7 @@ def run(command: Sequence[str], log: Path, kill_after: float | None = None, pati
     with written:
         lines = written.read().strip().splitlines()
     if seconds >= patience:
-        raise FailedError(f"stopped after {patience:g} s (logs/{log.name})")
+        raise TimeLimitError(f"stopped after {patience:g} s (logs/{log.name})")
     if kill_after is not None and child.returncode == 0:
         raise FailedError("it finished before it could be killed")
     if child.returncode != (0 if kill_after is None else -signal.SIGKILL):

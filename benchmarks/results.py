@@ -2,7 +2,7 @@
 
 import json
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ def judge(row: Row, outcomes: Mapping[Job, Outcome]) -> Result:
         "title": row.title,
         "count": row.count,
         "date": date.today().isoformat(),
-        "machine": _machine(),
+        "machine": machine(),
         "ours": ours,
         "floor": side(row.floor) if row.floor else None,
         "goals": [
@@ -55,9 +55,16 @@ def load(path: Path | None) -> dict[str, Result]:
     return json.loads(path.read_text()) if path and path.exists() else {}
 
 
-def save(results: Mapping[str, Result], path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(results, indent=1) + "\n")
+def merge(
+    old: Mapping[str, Result], new: Mapping[str, Result], order: Sequence[str], path: Path | None
+) -> dict[str, Result]:
+    """Add rows to those so far, and to the file, which another run may have added to meanwhile."""
+    known = {**old, **load(path), **new}
+    merged = {name: known[name] for name in order if name in known}
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(merged, indent=1) + "\n")
+    return merged
 
 
 def _wrong_examples(theirs: Outcome, ours: Outcome, count: int) -> str | None:
@@ -92,7 +99,7 @@ def _bound(goal: Under, ours: Result) -> Result:
     }
 
 
-def _machine() -> str:
+def machine() -> str:
     memory = psutil.virtual_memory().total / 2**30
     system = f"{platform.system()} {platform.machine()}"
     return f"{CORES} cores, {memory:.0f} GiB, {system}, Python {platform.python_version()}"

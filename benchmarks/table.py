@@ -11,14 +11,17 @@ _VERDICTS = {True: "met", False: "**missed**", None: ""}
 
 
 def render(results: Mapping[str, Result]) -> str:
-    lines = [_HEAD, ["---"] * len(_HEAD)]
-    lines += [line for name, result in results.items() for line in _lines(name, result)]
-    table = "\n".join("| " + " | ".join(cell.replace("|", "/") for cell in line) + " |" for line in lines)
+    table = markdown(_HEAD, [line for name, result in results.items() for line in _lines(name, result)])
     machines = "; ".join(sorted({result["machine"] for result in results.values()}))
     notes = f"Medians, with the peak resident memory of the largest process. {machines}."
     if any(len(side["runs"]) == 1 for result in results.values() for side in sides(result)):
         notes += " † One run."
     return f"{table}\n\n{notes}"
+
+
+def markdown(head: list[str], lines: list[list[str]]) -> str:
+    cells = ([cell.replace("|", "/") for cell in line] for line in [head, ["---"] * len(head), *lines])
+    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
 
 
 def _lines(name: str, result: Result) -> Iterator[list[str]]:

@@ -9,21 +9,26 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from benchmarks import process
-from benchmarks.environments import interpreter
+from benchmarks.environments import NotInstalledError, interpreter
 from benchmarks.model import Input, Job, Served
 
 
 class Workspace(ExitStack):
-    """A context: on exit the server stops and, unless `keep`, this run's own files go."""
+    """A context: on exit the server stops and, unless `keep`, this run's own files go.
 
-    def __init__(self, folder: Path, keep: bool = False) -> None:
+    A job that takes longer than `patience` seconds is ended.
+    """
+
+    def __init__(self, folder: Path, keep: bool = False, patience: float = 600) -> None:
         super().__init__()
+        self.patience = patience
         self.folder = folder.resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.scratch = Path(tempfile.mkdtemp(prefix="run-", dir=self.folder))
@@ -39,19 +44,19 @@ class Workspace(ExitStack):
         if job.starts_from:
             shutil.copytree(self.make(job.starts_from), self.out, dirs_exist_ok=True)
         if kill_after is not None:
-            process.run(command, self._log(f"{name} killed"), kill_after)
+            process.run(command, self._log(f"{name} killed"), self.patience, kill_after)
             if any(self.out.glob("*/*/manifest.json")):
                 raise process.FailedError("it had committed by the time it was killed")
         # No job should pay for writing back another's pages.
         os.sync()
-        return process.run(command, self._log(name))
+        return process.run(command, self._log(name), self.patience)
 
     def summarize(self, job: Job, name: str, kind: str) -> dict[str, Any]:
         """Return the `count` and `digest` of the examples of the job that ran last."""
         source = str(self.out / job.reads) if isinstance(job.reads, str) else job.reads
         args = {"reader": job.reader, "source": source, "kind": kind}
         check = Job("check", "examples:summarize", args, environment=job.environment)
-        return process.run(self._command(check, self.out), self._log(f"{name} check"))
+        return process.run(self._command(check, self.out), self._log(f"{name} check"), self.patience)
 
     def make(self, wanted: Input) -> Path:
         """Return the input's folder, filling it first unless that is done."""
@@ -63,32 +68,54 @@ class Workspace(ExitStack):
             command = self._command(wanted.job, folder)
             print(f"making {name}", file=sys.stderr)
             _empty(folder)
-            process.run(command, self._log(name), patience=math.inf)
+            process.run(command, self._log(name), math.inf if wanted.kept else self.patience)
             receipt.touch()
         return folder / wanted.below
 
-    def make_kept_inputs(self, job: Job) -> None:
-        for wanted in job.inputs:
-            if wanted.kept:
-                self.make(wanted)
-            else:
-                self.make_kept_inputs(wanted.job)
+    def prepare(self, jobs: Iterable[Job]) -> int:
+        """Make the jobs' environments and lasting inputs, and return an exit status."""
+        status = 0
+        for job in dict.fromkeys(jobs):
+            try:
+                interpreter(job.environment, self.folder)
+                self._make_kept_inputs(job)
+            except (NotInstalledError, process.FailedError) as error:
+                print(f"{job.label}: {error}", file=sys.stderr)
+                status = 1
+        return status
+
+    def warm_up(self) -> None:
+        # If this fails, so will the rows, and they say why.
+        with suppress(process.FailedError):
+            process.run(self._command(Job("warm-up", "ours.prepare:warm_up"), self.out), self._log("warm-up"), 600)
 
     def warm(self, job: Job) -> None:
         """Make all that the job reads, and bring it into the page cache."""
         for wanted in job.inputs:
             self._read_once(self.make(wanted))
 
+    def _make_kept_inputs(self, job: Job) -> None:
+        for wanted in job.inputs:
+            if wanted.kept:
+                self.make(wanted)
+            else:
+                self._make_kept_inputs(wanted.job)
+
     def _read_once(self, folder: Path) -> None:
         if folder in self._warm:
             return
         self._warm.add(folder)
-        buffer = bytearray(1 << 20)
-        for parent, _, names in os.walk(folder):
-            for name in names:
-                with open(os.path.join(parent, name), "rb", buffering=0) as file:
-                    while file.readinto(buffer):
-                        pass
+        buffer, seen = bytearray(1 << 20), set()
+        for entry in _files(folder):
+            # A job's peak memory starts from this process's, so only files with several links are remembered.
+            stat = entry.stat()
+            if stat.st_ino in seen:
+                continue
+            if stat.st_nlink > 1:
+                seen.add(stat.st_ino)
+            with open(entry, "rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass
 
     @cached_property
     def _address(self) -> str:
@@ -101,7 +128,7 @@ class Workspace(ExitStack):
     def _command(self, job: Job, out: Path) -> list[str]:
         args = {name: self._resolve(value) for name, value in job.args.items()}
         if isinstance(job.call, tuple):
-            words = [str(out) if word == "{out}" else self._resolve(word) for word in job.call]
+            words = [self._resolve(word).replace("{out}", str(out)) for word in job.call]
             for name, value in args.items():
                 words += [name, str(value)] if name.startswith("--") else ["--set", f"{name}={value}"]
             return [str(Path(sys.executable).with_name("beam-shards")), *words]
@@ -115,6 +142,12 @@ class Workspace(ExitStack):
 
     def _log(self, label: str) -> Path:
         return self.folder / "logs" / f"{re.sub(r'[^a-z0-9]+', '-', label.lower()).strip('-')}.log"
+
+
+def _files(folder: Path | str) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            yield from _files(entry.path) if entry.is_dir() else [entry]
 
 
 def _empty(folder: Path) -> None:
