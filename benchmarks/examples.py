@@ -110,7 +110,9 @@ def _batches(epochs: Epochs, fields: Iterable[str]) -> Iterable[Mapping[str, Any
 def _numbers(column: Any, type_: str) -> np.ndarray:
     if type_ == "float":
         return np.asarray(column, np.float32).view(np.uint32).astype(np.uint64)
-    if type_ != "int":
+    if type_ == "ints" and getattr(column, "ndim", 1) == 2:
+        column = column @ _WEIGHTS[: column.shape[1]]
+    elif type_ != "int":
         column = list(map(_NUMBER_OF[type_], column))
     return np.asarray(column, np.int64).view(np.uint64)
 

@@ -4,6 +4,7 @@ import io
 import json
 import struct
 from collections.abc import Iterator
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from benchmarks.examples import Epochs
 _DECODERS = {
     "cls": int,
     "json": json.loads,
-    "npy": lambda data: np.load(io.BytesIO(data)),
+    "npy": lambda data: _array(data),
     "txt": bytes.decode,
 }
 
@@ -49,6 +50,23 @@ def recordio(source: str, kind: str) -> Epochs:
                 yield {"image": record[24:], "label": int(struct.unpack_from("<f", record, 4)[0])}
 
     return Epochs(examples)
+
+
+def _array(data: bytes) -> np.ndarray:
+    start = 10 + int.from_bytes(data[8:10], "little")
+    shape, dtype = _array_header(data[:start])
+    return np.frombuffer(data, dtype, offset=start).reshape(shape)
+
+
+@cache
+def _array_header(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
+    """Parsing a header is most of `np.load`'s time, and few of them differ."""
+    file = io.BytesIO(header)
+    version = np.lib.format.read_magic(file)
+    shape, by_columns, dtype = np.lib.format.read_array_header_1_0(file)
+    if version != (1, 0) or by_columns:
+        raise ValueError(f"unexpected .npy header {header!r}")
+    return shape, dtype
 
 
 def _members(path: str) -> Iterator[tuple[str, str, bytes]]:

@@ -43,11 +43,13 @@ class TimeLimitError(FailedError):
     """A job was ended for taking too long."""
 
 
-def run(command: Sequence[str], log: Path, patience: float, kill_after: float | None = None) -> dict[str, Any]:
+def run(
+    command: Sequence[str], log: Path, patience: float, kill_after: float | None = None, cache: Path | None = None
+) -> dict[str, Any]:
     """Return `seconds` and `peak_mb`, and whatever figures the job reports itself, which take precedence.
 
     With `kill_after`, the command and its workers get SIGKILL after that many seconds. One that takes
-    longer than `patience` seconds has failed.
+    longer than `patience` seconds has failed. `cache` takes the place of the user's own beam_shards cache.
     """
     log.parent.mkdir(parents=True, exist_ok=True)
     # A new file, read back through its own handle: another run may use the same name meanwhile.
@@ -59,7 +61,7 @@ def run(command: Sequence[str], log: Path, patience: float, kill_after: float | 
         child = subprocess.Popen(
             command,
             cwd=ROOT,
-            env=os.environ | _SETTINGS,
+            env=os.environ | _SETTINGS | ({"BEAM_SHARDS_CACHE": str(cache)} if cache else {}),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -19,6 +19,9 @@ from benchmarks import process
 from benchmarks.environments import NotInstalledError, interpreter
 from benchmarks.model import Input, Job, Served
 
+_HERE = Path(__file__).parent
+_PEERS_CODE = sorted([*_HERE.glob("*.py"), *_HERE.glob("peers/*.py")])
+
 
 class Workspace(ExitStack):
     """A context: on exit the server stops and, unless `keep`, this run's own files go.
@@ -49,10 +52,29 @@ class Workspace(ExitStack):
                 raise process.FailedError("it had committed by the time it was killed")
         # No job should pay for writing back another's pages.
         os.sync()
-        return process.run(command, self._log(name), self.patience)
+        return process.run(command, self._log(name), self.patience, cache=self.out / "cache")
 
     def summarize(self, job: Job, name: str, kind: str) -> dict[str, Any]:
-        """Return the `count` and `digest` of the examples of the job that ran last."""
+        """Return the `count` and `digest` of the examples of the job that ran last.
+
+        A peer's are remembered for as long as its inputs and the benchmark's code stay the same. Ours never are.
+        """
+        if job.peer is None:
+            return self._summarize(job, name, kind)
+        requirements = job.environment and job.environment.requirements
+        recipe = json.dumps([job.call, job.args, job.reader, kind, requirements], default=self._name)
+        code = b"".join(path.read_bytes() for path in _PEERS_CODE)
+        note = self.folder / "digests" / f"{hashlib.sha256(recipe.encode() + code).hexdigest()[:16]}.json"
+        if not note.exists():
+            summary = self._summarize(job, name, kind)
+            note.parent.mkdir(exist_ok=True)
+            note.write_text(json.dumps(summary))
+        return json.loads(note.read_text())
+
+    def _name(self, part: Input | Served) -> str:
+        return self.make(part.input if isinstance(part, Served) else part).name
+
+    def _summarize(self, job: Job, name: str, kind: str) -> dict[str, Any]:
         source = str(self.out / job.reads) if isinstance(job.reads, str) else job.reads
         args = {"reader": job.reader, "source": source, "kind": kind}
         check = Job("check", "examples:summarize", args, environment=job.environment)
@@ -60,7 +82,7 @@ class Workspace(ExitStack):
 
     def make(self, wanted: Input) -> Path:
         """Return the input's folder, filling it first unless that is done."""
-        recipe = json.dumps([wanted.job.call, wanted.job.args], default=lambda part: self.make(part).name)
+        recipe = json.dumps([wanted.job.call, wanted.job.args], default=self._name)
         name = f"{wanted.name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
         folder = (self.folder / "inputs" if wanted.kept else self.scratch) / name
         receipt = folder.with_suffix(".done")
