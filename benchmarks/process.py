@@ -39,11 +39,17 @@ class FailedError(Exception):
     """A job did not do its work."""
 
 
-def run(command: Sequence[str], log: Path, kill_after: float | None = None, patience: float = 600) -> dict[str, Any]:
+class TimeLimitError(FailedError):
+    """A job was ended for taking too long."""
+
+
+def run(
+    command: Sequence[str], log: Path, patience: float, kill_after: float | None = None, cache: Path | None = None
+) -> dict[str, Any]:
     """Return `seconds` and `peak_mb`, and whatever figures the job reports itself, which take precedence.
 
     With `kill_after`, the command and its workers get SIGKILL after that many seconds. One that takes
-    longer than `patience` seconds has failed.
+    longer than `patience` seconds has failed. `cache` takes the place of the user's own beam_shards cache.
     """
     log.parent.mkdir(parents=True, exist_ok=True)
     # A new file, read back through its own handle: another run may use the same name meanwhile.
@@ -55,7 +61,7 @@ def run(command: Sequence[str], log: Path, kill_after: float | None = None, pati
         child = subprocess.Popen(
             command,
             cwd=ROOT,
-            env=os.environ | _SETTINGS,
+            env=os.environ | _SETTINGS | ({"BEAM_SHARDS_CACHE": str(cache)} if cache else {}),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -74,7 +80,7 @@ def run(command: Sequence[str], log: Path, kill_after: float | None = None, pati
     with written:
         lines = written.read().strip().splitlines()
     if seconds >= patience:
-        raise FailedError(f"stopped after {patience:g} s (logs/{log.name})")
+        raise TimeLimitError(f"stopped after {patience:g} s (logs/{log.name})")
     if kill_after is not None and child.returncode == 0:
         raise FailedError("it finished before it could be killed")
     if child.returncode != (0 if kill_after is None else -signal.SIGKILL):
