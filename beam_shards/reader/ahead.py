@@ -5,7 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -15,22 +15,41 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """Like `map`, with a few results in the making. With fewer than two threads it is `map`."""
+def map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int, group: int = 1) -> Iterator[R]:
+    """Like `map`, with a few results in the making. With fewer than two threads it is `map`.
+
+    Items that take less time than waking a thread should go in a `group`. One thread then does them all, as they
+    are mostly work for Python.
+    """
     if threads < 2:
         yield from map(function, items)
         return
+    threads, waiting = threads if group == 1 else 1, iter(items)
     pool = ThreadPoolExecutor(threads, "beam_shards")
-    pending: deque[Future[R]] = deque()
+    pending: deque[Future[Iterator[R]]] = deque()
     try:
-        for item in items:
-            pending.append(pool.submit(function, item))
+        while some := list(itertools.islice(waiting, group)):
+            pending.append(pool.submit(_map_now, function, some))
             if len(pending) > threads:
-                yield pending.popleft().result()
+                yield from pending.popleft().result()
         while pending:
-            yield pending.popleft().result()
+            yield from pending.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _map_now(function: Callable[[T], R], items: list[T]) -> Iterator[R]:
+    """Make all results at once. An error is raised only after the results before it."""
+    results: list[R] = []
+    try:
+        results.extend(map(function, items))
+    except Exception as error:
+        return itertools.chain(results, map(_raise, [error]))
+    return iter(results)
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
 
 
 def chain_ahead(iterators: Iterable[Iterator[T]], width: int, depth: int) -> Iterator[T]:

@@ -10,7 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from beam_shards import storage
-from beam_shards.batch import BATCH_ROWS, Example, batch_bytes
+from beam_shards.batch import BATCH_BYTES, BATCH_ROWS, Example, batch_bytes
 from beam_shards.errors import OutOfRangeError, UnknownKeyError, UsageError
 from beam_shards.ragged import Array, Ints, Ragged
 from beam_shards.reader import order
@@ -24,6 +24,8 @@ from beam_shards.reader.split import SplitReader
 from beam_shards.sidecars.manifest import Manifest
 
 _DECODED_ROWS = 16  # Decoded images are many times their records' size.
+_SMALL_BATCH_BYTES = 256 << 10  # Up to here a batch takes less time than handing it to a thread.
+_ROW_WORK_BYTES = 512  # A record's fixed cost, as so many bytes more.
 _RAISE: Any = object()
 
 
@@ -119,7 +121,15 @@ class Dataset(Readable):
         return order.block_bounds(self.reader.starts, block_records, self.positions.start, self.positions.stop)
 
     def begin_each(
-        self, batches: Iterable[Ints], decoder: Decoder, seed: int, epoch: int, rows: bool, block: int, threads: bool
+        self,
+        batches: Iterable[Ints],
+        decoder: Decoder,
+        seed: int,
+        epoch: int,
+        rows: bool,
+        block: int,
+        threads: bool,
+        group: int = 1,
     ) -> Iterator[Begun]:
         """Read each batch of positions and begin to decode it, on threads if that is allowed and pays."""
         begin = partial(self.begin, decoder, seed, epoch, rows, self.on_error == "warn")
@@ -128,7 +138,7 @@ class Dataset(Readable):
             return map_ahead(
                 begin, read_by_blocks(self.reader, self.block_bounds(block), batches, self.on_damage), count
             )
-        return map_ahead(lambda positions: begin(self.reader.read(positions, self.on_damage)), batches, count)
+        return map_ahead(lambda positions: begin(self.reader.read(positions, self.on_damage)), batches, count, group)
 
     def begin(self, decoder: Decoder, seed: int, epoch: int, rows: bool, skip: bool, raw: Raw) -> Begun:
         while True:
@@ -196,7 +206,9 @@ class IndexedBatches(Batches):
         )
         batches = (position_at(self._schedule.places(options.rank, at)) for at in range(step, self.steps, stride))
         rows = options.collate is not None
-        for begun in self.dataset.begin_each(batches, decoder, seed, epoch, rows, self._block_records, threads):
+        size = options.batch_size * (self.dataset.reader.record_bytes + _ROW_WORK_BYTES)
+        group = 1 if decoder.decodes_media or size > _SMALL_BATCH_BYTES else min(BATCH_BYTES // size, 64)
+        for begun in self.dataset.begin_each(batches, decoder, seed, epoch, rows, self._block_records, threads, group):
             yield decoder.batch(begun, seed, epoch) if begun.keys else None
 
     @property
