@@ -1,20 +1,14 @@
-"""Examples on their way from a source to the features, and the account kept of them."""
+"""Examples on their way from a source to the features."""
 
-import copy
 import functools
-import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-import PIL.Image
 
-from beam_shards.errors import NotFoundError, SchemaError, StorageError, UsageError, users_traceback
-from beam_shards.features.base import Values, as_array, select, to_list
-from beam_shards.features.structured import MOST_DEPTH
+from beam_shards.features.base import Values, select, to_list
 from beam_shards.ragged import Ragged
+from beam_shards.tally import Reject
 
 KEY = "__key__"
 
@@ -22,7 +16,6 @@ BATCH_BYTES = 2 << 20
 """About what a batch should hold in memory: it stays in the processor's cache on its way to a sink."""
 
 BATCH_ROWS = 8192
-_GATHERED_ROWS = BATCH_ROWS // 4  # Python's objects are several times their content.
 
 Example = dict[str, Any]
 
@@ -30,39 +23,6 @@ Example = dict[str, Any]
 def batch_bytes(fields: int) -> int:
     """Each column of a batch has a fixed cost, so a wide table takes larger batches."""
     return min(max(BATCH_BYTES, fields << 14), 16 * BATCH_BYTES)
-
-
-class Reject(NamedTuple):
-    """An example that was left out. `place` is its file and line, where the key does not say."""
-
-    key: str
-    reason: str
-    place: str = ""
-    traceback: str = ""
-
-    def __str__(self) -> str:
-        return f"example {self.key!r}{f' ({self.place})' if self.place else ''}: {self.reason}"
-
-
-def reject_for(key: str, error: Exception, doer: str) -> Reject:
-    """Describe an exception as a reject, or raise it again if no example can be its cause."""
-    faulty_storage = isinstance(error, StorageError) and not isinstance(error, NotFoundError)
-    if faulty_storage or isinstance(error, UsageError | MemoryError):
-        raise error
-    if isinstance(error, SchemaError):
-        return Reject(key, f"{doer}: {error}")
-    return Reject(key, f"{doer} raised {type(error).__name__}: {error}", traceback=users_traceback(error))
-
-
-@dataclass
-class Tally:
-    """What became of some examples. In the end, read + made = written + filtered + rejected."""
-
-    read: int = 0
-    made: int = 0
-    filtered: Counter[str] = field(default_factory=Counter)
-    rejects: list[Reject] = field(default_factory=list)
-    left_out: set[str] = field(default_factory=set)
 
 
 class Batch:
@@ -123,71 +83,6 @@ class Batch:
             else {name: select(values, chosen) for name, values in self._data.items()},
             place=place and (lambda row: place(int(chosen[row]))),
         )
-
-
-def gather(examples: Iterable[tuple[str, Example]], most_rows: int = _GATHERED_ROWS) -> Iterator[Batch]:
-    """Put keyed examples into batches of bounded size. A smaller `most_rows` holds for the first few only.
-
-    Dicts, lists, arrays and tensors are copied, since user code often fills the same one again for the next.
-    """
-    keys: list[str] = []
-    rows: list[Example] = []
-    size = 0
-    for key, example in examples:
-        row = dict(example)
-        for name, value in row.items():
-            kind = type(value)
-            if kind is int or kind is float:
-                continue
-            if kind is str or kind is bytes:
-                size += len(value)
-            elif kind is list and (not value or type(value[0]) is int or type(value[-1]) is float):
-                row[name] = value.copy()
-                size += 8 * len(value)
-            else:
-                row[name], weight = snapshot(value)
-                size += weight
-        keys.append(key)
-        rows.append(row)
-        if size >= BATCH_BYTES or len(rows) >= most_rows:
-            yield Batch(keys, rows)
-            keys, rows, size, most_rows = [], [], 0, min(8 * most_rows, _GATHERED_ROWS)
-    if rows:
-        yield Batch(keys, rows)
-
-
-def snapshot(value: Any) -> tuple[Any, int]:
-    """Return a value that later changes to this one do not reach, and about how many bytes it stands for."""
-    try:
-        return _snapshot(value, 0)
-    except (RecursionError, OSError):  # Endless nesting, or a damaged image. Its feature will say so.
-        return value, 0
-
-
-def _snapshot(value: Any, depth: int) -> tuple[Any, int]:
-    if isinstance(value, str | bytes):
-        return value, len(value)
-    if isinstance(value, np.ndarray | bytearray) or (hasattr(value, "detach") and hasattr(value, "__array__")):
-        copied = value.copy() if isinstance(value, np.ndarray | bytearray) else as_array(value).copy()
-        return copied, getattr(copied, "nbytes", None) or copied.__sizeof__()
-    if isinstance(value, os.PathLike):  # It is read only later.
-        return value, BATCH_BYTES // 16
-    if isinstance(value, PIL.Image.Image):
-        return value.copy(), 4 * value.width * value.height
-    if not isinstance(value, list | dict) and type(value) is not tuple:
-        return value, getattr(value, "nbytes", 8)
-    if depth > MOST_DEPTH:
-        raise RecursionError
-    items = value.values() if isinstance(value, dict) else value
-    if set(map(type, items)) <= {int, float}:
-        return copy.copy(value), 8 * len(value)
-    copies, sizes = zip(*(_snapshot(item, depth + 1) for item in items), strict=True)
-    if isinstance(value, dict):
-        mapping = copy.copy(value)  # Of the same class, whose `update` may not mean a dict's.
-        for name, item in zip(value, copies, strict=True):
-            mapping[name] = item
-        return mapping, sum(sizes)
-    return copies if isinstance(value, tuple) else list(copies), sum(sizes)
 
 
 def to_examples(columns: Mapping[str, Sequence[Any]]) -> list[Example]:

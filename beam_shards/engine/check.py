@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from beam_shards.batch import Batch, Reject, Tally
+from beam_shards.batch import Batch
 from beam_shards.builder import Spec
 from beam_shards.engine.secrets import scrubber
 from beam_shards.errors import RejectsError, some
 from beam_shards.features.base import to_list
 from beam_shards.features.schema import Schema
 from beam_shards.formats.records import MOST_RECORD_BYTES, Records
+from beam_shards.tally import Reject, Tally
 from beam_shards.transforms.base import Features, Run, stream_all
 
 SHOWN_REJECTS = 10

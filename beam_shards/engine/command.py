@@ -10,6 +10,8 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from beam_shards.engine.garbage import collecting_no_garbage
+
 if TYPE_CHECKING:
     from beam_shards.engine.pool import Pool
 
@@ -53,14 +55,13 @@ def claiming_process(workers: int | None, may_fork: bool) -> Iterator[None]:
         return
     environment = dict(os.environ)
     os.environ.update(WORKER_ENVIRONMENT)
-    gc.disable()  # Imports make many objects and no garbage.
-    from beam_shards.engine import pool, process
+    with collecting_no_garbage():
+        from beam_shards.engine import pool, process
 
-    process.stages()
-    gc.freeze()
+        process.stages()
+        gc.freeze()
     if (count := workers or pool.cores()) > 1:
         _forked.append(pool.Pool(count, fork=True))
-    gc.enable()
     os.environ.clear()
     os.environ.update(environment)
     try:

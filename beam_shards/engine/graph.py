@@ -4,6 +4,7 @@ It has one leaf, no side inputs and no tagged outputs, and spreads work with `Gr
 what every runner gets right.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,10 +16,11 @@ from apache_beam.transforms.window import GlobalWindows
 from beam_shards.engine.job import Job
 from beam_shards.engine.messages import ROUNDS, Baton, Unit, produce_name
 from beam_shards.engine.workers import Workers
-from beam_shards.sources.from_beam import FromBeam
+from beam_shards.sources.from_beam import Block, FromBeam
 
 _COUNTED = ("read", "made", "rejected", "written")
 _IDLE = "idle"
+_DEALT_BYTES = 8 << 20
 
 
 class _Lay(beam.DoFn):  # type: ignore[misc]
@@ -70,9 +72,28 @@ class _Run(beam.DoFn):  # type: ignore[misc]
             yield "", result
 
 
-def _deal(pair: Any, split: str, partitions: int) -> tuple[str, Any]:
-    key = str(pair[0]) if isinstance(pair, tuple) and pair else ""
-    return produce_name(split, xxhash.xxh3_64_intdigest(key.encode(errors="replace"), 1) % partitions), pair
+class _Deal(beam.DoFn):  # type: ignore[misc]
+    """Sends a `FromBeam` source's pairs to their units in blocks, since Beam takes long over each element."""
+
+    def __init__(self, split: str, partitions: int) -> None:
+        self._split, self._partitions = split, partitions
+
+    def start_bundle(self) -> None:
+        self._blocks, self._size = defaultdict[int, Block](Block), 0
+
+    def process(self, pair: Any) -> list[tuple[str, Any]] | None:
+        key = str(pair[0]) if isinstance(pair, tuple) and pair else ""
+        number = xxhash.xxh3_64_intdigest(key.encode(errors="replace"), 1) % self._partitions
+        self._size += self._blocks[number].add(pair)
+        return self._take() if self._size >= _DEALT_BYTES else None
+
+    def finish_bundle(self) -> Iterator[Any]:
+        return map(GlobalWindows.windowed_value, self._take())
+
+    def _take(self) -> list[tuple[str, Any]]:
+        blocks = [(produce_name(self._split, number), block.file.getvalue()) for number, block in self._blocks.items()]
+        self.start_bundle()
+        return blocks
 
 
 def attach(pipeline: Any, job: Job, workers: Workers, width: int = 1) -> Any:
@@ -81,7 +102,7 @@ def attach(pipeline: Any, job: Job, workers: Workers, width: int = 1) -> Any:
     foreign = [
         pipeline
         | f"Read {name}" >> split.source.ptransform
-        | f"Deal {name}" >> beam.Map(_deal, name, split.source.partitions).with_output_types(keyed)
+        | f"Deal {name}" >> beam.ParDo(_Deal(name, split.source.partitions)).with_output_types(keyed)
         for name, split in job.spec.splits.items()
         if isinstance(split.source, FromBeam)
     ]

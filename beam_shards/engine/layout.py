@@ -11,9 +11,10 @@ from beam_shards.engine import exchange
 from beam_shards.engine.job import Job
 from beam_shards.engine.messages import Unit
 from beam_shards.engine.produce import ROW_BITS
+from beam_shards.engine.receipts import Receipt, add_up
 from beam_shards.engine.sift import PRODUCED
 from beam_shards.engine.spill import WINDOW_BYTES, Spill, even_bounds
-from beam_shards.engine.work import PLAN, Receipt, Work, add_up
+from beam_shards.engine.work import PLAN, Work
 from beam_shards.errors import SchemaError
 from beam_shards.features.schema import Schema
 from beam_shards.ragged import offsets_of

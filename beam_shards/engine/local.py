@@ -2,11 +2,11 @@
 
 import argparse
 import contextlib
-import gc
 import logging
 from collections.abc import Iterator, Sequence
 
 from beam_shards.engine.command import without_connectors
+from beam_shards.engine.garbage import collecting_no_garbage
 from beam_shards.engine.job import Job
 from beam_shards.engine.progress import Bar
 from beam_shards.engine.workers import LocalWorkers
@@ -15,17 +15,15 @@ from beam_shards.errors import Error, UsageError
 
 @contextlib.contextmanager
 def importing_quietly() -> Iterator[None]:
-    """Beam's import logs about extras that it lacks, and spends a fifth of its time collecting no garbage."""
-    disabled, collecting, handlers = logging.root.manager.disable, gc.isenabled(), logging.root.handlers[:]
+    """Beam's import logs about extras that it lacks."""
+    disabled, handlers = logging.root.manager.disable, logging.root.handlers[:]
     logging.disable(logging.WARNING)
-    gc.disable()
     try:
-        yield
+        with collecting_no_garbage():
+            yield
     finally:
         logging.disable(disabled)
         logging.root.handlers[:] = handlers
-        if collecting:
-            gc.enable()
 
 
 @contextlib.contextmanager

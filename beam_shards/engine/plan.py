@@ -13,17 +13,18 @@ from beam_shards import storage
 from beam_shards.engine import versions
 from beam_shards.engine.code import digest
 from beam_shards.engine.fingerprint import INPUTS, Fingerprint
+from beam_shards.engine.garbage import collecting_no_garbage
 from beam_shards.engine.job import Job
 from beam_shards.engine.layout import shard_count
 from beam_shards.engine.messages import Unit, produce_name
-from beam_shards.engine.produce import PIECES, dump_pieces
+from beam_shards.engine.pieces import PIECES, Pieces
 from beam_shards.engine.reuse import base_labels
-from beam_shards.engine.sample import SplitSample, listed_labels, piece_weight, sample
+from beam_shards.engine.sample import SplitSample, listed_labels, sample
 from beam_shards.engine.sift import duplicate_key
 from beam_shards.engine.work import PLAN, Work
 from beam_shards.errors import UsageError
 from beam_shards.features.schema import Schema
-from beam_shards.ragged import offsets_of
+from beam_shards.ragged import Ints, offsets_of
 from beam_shards.sources.base import Catalog, Piece, piece_bytes
 from beam_shards.sources.from_beam import FromBeam
 
@@ -37,7 +38,8 @@ class Survey(NamedTuple):
 
     @classmethod
     def of(cls, job: Job) -> "Survey":
-        catalogs = {name: split.source.open(job.context(name)) for name, split in job.spec.splits.items()}
+        with collecting_no_garbage():
+            catalogs = {name: split.source.open(job.context(name)) for name, split in job.spec.splits.items()}
         kept = base_labels(job.base_path)
         return cls(catalogs, kept, Fingerprint.of(job, catalogs, kept))
 
@@ -63,13 +65,16 @@ def plan(job: Job) -> tuple[Work | None, list[Unit]]:
             # Files go straight into their shard, unless its labels are not known until all are read.
             direct = each.spec.by_listing and listed.keys() >= schema.open_labels.keys()
             own = []
-            for number, pieces in enumerate(_cut(job, each, growth, work.at("chunks", name))):
-                data = dump_pieces(each.spec.source, pieces)
+            pieces, groups = _cut(job, each, growth, work.at("chunks", name))
+            for number, places in enumerate(groups):
+                data = pieces.dump(places, each.spec.source)
                 file.write(data)
                 args = {"number": number, "pieces": [offset, offset := offset + len(data)]}
                 args |= {} if each.spec.source.listed else {"limit": job.limit}
                 own.append(
-                    Unit("produce", produce_name(name, number), work.path, name, args, sum(map(piece_weight, pieces)))
+                    Unit(
+                        "produce", produce_name(name, number), work.path, name, args, int(pieces.weights[places].sum())
+                    )
                 )
             units += [] if direct else own
             splits[name] = {
@@ -92,33 +97,34 @@ def _recipe(job: Job, split: str, schema: Schema, fingerprint: Fingerprint) -> s
     return digest(job.code.recipes[split], fingerprint.tools, json.dumps(features))
 
 
-def _cut(job: Job, each: SplitSample, growth: float, scratch: str) -> Iterable[list[Piece]]:
-    """Return the pieces of each unit."""
+def _cut(job: Job, each: SplitSample, growth: float, scratch: str) -> tuple[Pieces, list[Ints]]:
+    """Return the pieces, and which of them each unit takes."""
     if not each.spec.source.listed:
-        pieces = each.catalog.pieces(scratch)
-        return _grouped(list(pieces)) if job.limit is None else [list(_first(job, each, pieces, job.limit))]
-    chosen = np.arange(len(each.listing)) if job.limit is None else np.sort(each.hash_order[: job.limit])
-    hashes = each.keys.hashes(job.spec.seed)[chosen]
-    by_hash = chosen[hashes.argsort(kind="stable")]
-    _refuse_duplicates(each, by_hash, np.sort(hashes))
-    shuffled = each.spec.shuffled and each.spec.by_listing
-    pieces = [each.listing[place] for place in (by_hash if shuffled else chosen).tolist()]
+        found = each.catalog.pieces(scratch)
+        pieces = Pieces(found if job.limit is None else _first(job, each, found, job.limit))
+        every = np.arange(len(pieces))
+        return pieces, _grouped(every, pieces.weights) if job.limit is None else [every]
+    pieces = each.listing
+    chosen = np.arange(len(pieces)) if job.limit is None else np.sort(each.hash_order[: job.limit])
+    hashes = pieces.keys[chosen].hashes(job.spec.seed)
+    order = hashes.argsort(kind="stable")
+    _refuse_duplicates(each, chosen[order], hashes[order])
     if not each.spec.by_listing:
-        return _grouped(pieces)
-    ends = offsets_of(np.fromiter(map(piece_weight, pieces), np.int64))
-    count = shard_count(job.spec, int(ends[-1] * growth), len(pieces), int(ends[-1]))
+        return pieces, _grouped(chosen, pieces.weights[chosen])
+    places = chosen[order] if each.spec.shuffled else chosen
+    ends = offsets_of(pieces.weights[places])
+    count = shard_count(job.spec, int(ends[-1] * growth), len(places), int(ends[-1]))
     if each.spec.transforms:  # A file's size then says little of its record's.
         ends = np.arange(len(ends))
     cuts = ends.searchsorted(np.arange(count) * ends[-1] / count)
     # Move cuts that a huge file brought together apart again, so that no shard is planned empty.
-    cuts = np.minimum(np.maximum.accumulate(cuts - np.arange(count)), len(pieces) - count) + np.arange(count)
-    return [pieces[start:stop] for start, stop in itertools.pairwise([*cuts.tolist(), len(pieces)])]
+    cuts = np.minimum(np.maximum.accumulate(cuts - np.arange(count)), len(places) - count) + np.arange(count)
+    return pieces, np.split(places, cuts[1:])
 
 
 def _refuse_duplicates(each: SplitSample, places: Any, hashes: Any) -> None:
     for row in np.flatnonzero(hashes[1:] == hashes[:-1]).tolist():
-        twins = [each.listing[place] for place in places[hashes == hashes[row]]]
-        for first, second in itertools.combinations(twins, 2):
+        for first, second in itertools.combinations(each.listing.at(places[hashes == hashes[row]]), 2):
             if first.key == second.key:
                 raise duplicate_key(each.name, str(first.key), [_paths(first.data), _paths(second.data)])
 
@@ -129,16 +135,12 @@ def _paths(data: Any) -> str:
     )
 
 
-def _grouped(pieces: list[Piece]) -> Iterator[list[Piece]]:
-    most_bytes, size = piece_bytes(sum(map(piece_weight, pieces))), 0
-    group: list[Piece] = []
-    for piece in pieces:
-        if group and size + piece_weight(piece) > most_bytes:
-            yield group
-            group, size = [], 0
-        group.append(piece)
-        size += piece_weight(piece)
-    yield group
+def _grouped(places: Ints, weights: Ints) -> list[Ints]:
+    ends, cuts = offsets_of(weights), [0]
+    while cuts[-1] < len(places):
+        fitting = int(ends.searchsorted(ends[cuts[-1]] + piece_bytes(int(ends[-1])), "right")) - 1
+        cuts.append(max(fitting, cuts[-1] + 1))
+    return np.split(places, cuts[1:-1])
 
 
 def _first(job: Job, each: SplitSample, pieces: Iterable[Piece], wanted: int) -> Iterator[Piece]:

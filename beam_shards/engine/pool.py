@@ -12,7 +12,8 @@ from typing import Any
 from beam_shards.batch import keep_freed_memory
 from beam_shards.engine import process, progress
 from beam_shards.engine.command import WORKER_ENVIRONMENT
-from beam_shards.engine.job import Job, Parcel
+from beam_shards.engine.job import Job
+from beam_shards.engine.parcel import Parcel
 
 Start = Callable[..., Future[Any]]
 """Takes the name of a function in `stages.py` and its arguments after the job, and starts it."""

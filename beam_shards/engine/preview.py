@@ -2,7 +2,7 @@
 
 import tempfile
 
-from beam_shards.batch import KEY, Example, Tally, to_examples
+from beam_shards.batch import KEY, Example, to_examples
 from beam_shards.builder import Builder
 from beam_shards.engine.check import checked, counted, rejects_error, transformed
 from beam_shards.engine.job import Job
@@ -11,6 +11,7 @@ from beam_shards.errors import NotFoundError, UsageError, choices
 from beam_shards.features.schema import Schema
 from beam_shards.formats.records import Records
 from beam_shards.sources.from_beam import FromBeam
+from beam_shards.tally import Tally
 
 
 class Preview(list[Example]):

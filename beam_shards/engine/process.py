@@ -14,7 +14,7 @@ import numpy as np
 
 from beam_shards.batch import keep_freed_memory
 from beam_shards.engine import progress
-from beam_shards.engine.job import Parcel
+from beam_shards.engine.parcel import Parcel
 from beam_shards.ragged import Ragged
 
 

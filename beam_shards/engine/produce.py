@@ -9,41 +9,29 @@ from typing import Any
 
 import numpy as np
 
-from beam_shards.batch import Batch, Reject, Tally
+from beam_shards.batch import Batch
 from beam_shards.engine import progress
 from beam_shards.engine.check import SHOWN_REJECTS, checked, counted, stop_if_hopeless, transformed
 from beam_shards.engine.job import Job
 from beam_shards.engine.messages import Unit
+from beam_shards.engine.pieces import load_pieces
+from beam_shards.engine.receipts import Receipt
 from beam_shards.engine.reuse import Base, origins_of
-from beam_shards.engine.secrets import scrubber, stand_ins
+from beam_shards.engine.secrets import scrubber
 from beam_shards.engine.spill import Run, Spiller
-from beam_shards.engine.work import PLAN, Receipt, Work
+from beam_shards.engine.work import PLAN, Work
 from beam_shards.features.schema import Schema
 from beam_shards.features.statistics import Statistics, merge
 from beam_shards.formats import example
 from beam_shards.formats.records import Records
 from beam_shards.ragged import Array, Ragged
-from beam_shards.sources.base import Piece, Source
+from beam_shards.sources.base import Piece
+from beam_shards.tally import Reject, Tally
 
-PIECES = "pieces"
 ROW_BITS = 40
 """A record's position in its split is its unit's number, and then so many bits for its row."""
 
 _HOPELESS_REJECTS = 1000
-
-
-def dump_pieces(source: Source, pieces: Sequence[Piece]) -> bytes:
-    data = json.dumps(pieces).encode()
-    for credential, stand_in in stand_ins(source):
-        data = data.replace(credential, stand_in)
-    return data
-
-
-def load_pieces(source: Source, work: Work, span: Sequence[int]) -> list[Piece]:
-    data = work.store.read(work.at(PIECES), *span)
-    for credential, stand_in in stand_ins(source):
-        data = data.replace(stand_in, credential)
-    return list(itertools.starmap(Piece, json.loads(data)))
 
 
 class Producer:

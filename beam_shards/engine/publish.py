@@ -9,23 +9,23 @@ from collections.abc import Iterator
 from typing import Any
 
 from beam_shards import storage
-from beam_shards.batch import Reject
 from beam_shards.engine import secrets, versions
 from beam_shards.engine.check import SHOWN_REJECTS, rejects_error
 from beam_shards.engine.fingerprint import INPUTS
 from beam_shards.engine.job import Job
 from beam_shards.engine.layout import LAID_OUT, SCHEMA
 from beam_shards.engine.messages import Unit
+from beam_shards.engine.receipts import Receipt, add_up
 from beam_shards.engine.reuse import origins_path, tallies_path
 from beam_shards.engine.sample import empty_split
-from beam_shards.engine.work import PLAN, Receipt, Work, add_up
+from beam_shards.engine.work import PLAN, Work
 from beam_shards.errors import BuildError
 from beam_shards.features.schema import Schema
 from beam_shards.formats.records import digest_of
 from beam_shards.reader import shard
 from beam_shards.reader.ahead import map_ahead
 from beam_shards.reader.cache import Cache
-from beam_shards.reader.compare import Leak, find_leaks
+from beam_shards.reader.leaks import Leak, find_leaks
 from beam_shards.reader.split import SplitReader
 from beam_shards.sidecars import stock
 from beam_shards.sidecars.manifest import (
@@ -40,6 +40,7 @@ from beam_shards.sidecars.manifest import (
     describe_file,
     to_json_bytes,
 )
+from beam_shards.tally import Reject
 
 _MOVES_A_UNIT = 64
 _READERS = 32

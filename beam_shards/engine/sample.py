@@ -7,19 +7,21 @@ from functools import cached_property
 
 import numpy as np
 
-from beam_shards.batch import Batch, Tally
+from beam_shards.batch import Batch
 from beam_shards.engine.check import checked, counted, rejects_error, stop_if_hopeless, transformed
 from beam_shards.engine.inference import infer_features
 from beam_shards.engine.job import Job
+from beam_shards.engine.pieces import Pieces
 from beam_shards.engine.undo import undoing
 from beam_shards.errors import BuildError, SchemaError, choices
 from beam_shards.features.base import Feature, Stored, to_list
 from beam_shards.features.schema import Schema
 from beam_shards.formats.records import Records
-from beam_shards.ragged import Ragged
-from beam_shards.sources.base import Catalog, Piece
+from beam_shards.ragged import Ints, Ragged
+from beam_shards.sources.base import Catalog
 from beam_shards.sources.combine import common_hints, leaves
 from beam_shards.sources.from_beam import FromBeam
+from beam_shards.tally import Tally
 from beam_shards.transforms.functions import Calls
 
 _MEASURED = 16
@@ -40,18 +42,13 @@ class SplitSample:
         self.records: list[Records] = []
 
     @cached_property
-    def listing(self) -> list[Piece]:
+    def listing(self) -> Pieces:
         """All pieces of a listed source."""
-        return list(self.catalog.pieces(self.scratch)) if self.spec.source.listed else []
+        return Pieces(self.catalog.pieces(self.scratch) if self.spec.source.listed else ())
 
     @cached_property
-    def keys(self) -> Ragged:
-        return Ragged.of_texts([str(piece.key) for piece in self.listing])
-
-    @cached_property
-    def hash_order(self) -> list[int]:
-        order: list[int] = self.keys.hashes().argsort(kind="stable").tolist()
-        return order
+    def hash_order(self) -> Ints:
+        return self.listing.keys.hashes().argsort(kind="stable")
 
     @cached_property
     def hints(self) -> Mapping[str, Feature]:
@@ -65,10 +62,11 @@ class SplitSample:
         """Yield the source's examples a few at a time, so that no more are transformed than are taken."""
         source, context = self.spec.source, self.job.context(self.name)
         if source.listed:
-            pieces: Iterator[Piece] = (self.listing[n] for n in self.hash_order) if mixed else iter(self.listing)
+            order = self.hash_order if mixed else np.arange(len(self.listing))
+            groups = (self.listing.at(order[at : at + _MEASURED]) for at in range(0, len(order), _MEASURED))
         else:
-            pieces = iter(() if isinstance(source, FromBeam) else self.catalog.pieces(self.scratch))
-        while group := list(itertools.islice(pieces, _MEASURED if source.listed else 1)):
+            groups = ([piece] for piece in (() if isinstance(source, FromBeam) else self.catalog.pieces(self.scratch)))
+        for group in groups:
             for batch in source.read(group, context):
                 for start in range(0, max(len(batch), 1), _MEASURED):
                     part = batch.select(np.arange(start, min(start + _MEASURED, len(batch))))
@@ -134,17 +132,8 @@ class SplitSample:
         size = max(int(sink.encode(records, 0).lengths.sum()) for sink in self.job.spec.sinks)
         if not self.spec.by_listing:
             return size / int(records.weights.sum())
-        last, consumed = head.keys[-1:].to_texts()[0], 0
-        for piece in (self.listing[n] for n in self.hash_order):
-            consumed += piece_weight(piece)
-            if piece.key == last:
-                break
-        return size / consumed
-
-
-def piece_weight(piece: Piece) -> int:
-    """A file costs some work however small it is."""
-    return piece.size + 256
+        last = (self.listing.keys.hashes()[self.hash_order] == head.keys[-1:].hashes()).argmax()
+        return size / int(self.listing.weights[self.hash_order[: last + 1]].sum())
 
 
 def empty_split(name: str, read: int) -> BuildError:
@@ -194,6 +183,6 @@ def listed_labels(samples: Iterable[SplitSample]) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     for each in samples:
         if each.spec.by_listing and all(transform.keeps_labels for transform in each.spec.transforms):
-            for field, name in {item for piece in each.listing if piece.labels for item in piece.labels.items()}:
-                found.setdefault(field, set()).add(name)
+            for field, names in each.listing.labels.items():
+                found.setdefault(field, set()).update(names)
     return found

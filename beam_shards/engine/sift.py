@@ -10,9 +10,10 @@ from beam_shards import storage
 from beam_shards.engine import exchange
 from beam_shards.engine.job import Job
 from beam_shards.engine.messages import Unit
-from beam_shards.engine.produce import load_pieces
+from beam_shards.engine.pieces import load_pieces
+from beam_shards.engine.receipts import Receipt
 from beam_shards.engine.spill import WINDOW_BYTES, Run, Spill, Spiller, even_bounds, merge
-from beam_shards.engine.work import PLAN, Receipt, Work
+from beam_shards.engine.work import PLAN, Work
 from beam_shards.errors import InputError
 from beam_shards.ragged import Ragged
 

@@ -11,8 +11,9 @@ from beam_shards.engine.messages import Baton, Unit
 from beam_shards.engine.plan import plan
 from beam_shards.engine.produce import produce
 from beam_shards.engine.publish import claim
+from beam_shards.engine.receipts import Receipt, Sum
 from beam_shards.engine.sift import lay_sifts, sift
-from beam_shards.engine.work import PLAN, Receipt, Sum, Work
+from beam_shards.engine.work import PLAN, Work
 from beam_shards.engine.write import write
 from beam_shards.errors import StorageError
 

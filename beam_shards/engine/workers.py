@@ -8,8 +8,9 @@ from typing import Any
 
 from beam_shards.engine import pool, process
 from beam_shards.engine.command import forked_pool
-from beam_shards.engine.job import Job, Parcel
+from beam_shards.engine.job import Job
 from beam_shards.engine.messages import ROUNDS, Unit
+from beam_shards.engine.parcel import Parcel
 from beam_shards.engine.progress import Bar
 from beam_shards.errors import BuildError
 from beam_shards.sources.from_beam import FromBeam

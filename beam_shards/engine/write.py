@@ -15,9 +15,10 @@ from beam_shards.engine.job import Job
 from beam_shards.engine.layout import SCHEMA
 from beam_shards.engine.messages import Unit
 from beam_shards.engine.produce import Producer, summarized_early
+from beam_shards.engine.receipts import Receipt
 from beam_shards.engine.sift import break_ties
 from beam_shards.engine.spill import Run
-from beam_shards.engine.work import Receipt, Work
+from beam_shards.engine.work import Work
 from beam_shards.errors import StorageError
 from beam_shards.features.schema import Schema
 from beam_shards.features.statistics import Statistics, merge

@@ -1,10 +1,16 @@
-"""NumPy's .npy files, for whole columns. Every header that we write is `HEADER_BYTES` long."""
+"""NumPy's .npy files, ours by whole columns and anyone's one by one."""
+
+import functools
+import io
+import math
+from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 
 from beam_shards.ragged import Array, Ragged
 
-HEADER_BYTES = 128
+HEADER_BYTES = 128  # Of every header that we write.
 MOST_DIMENSIONS = 5  # As many as fit in the header.
 
 _START = b"\x93NUMPY\x01\x00" + (HEADER_BYTES - 10).to_bytes(2, "little")
@@ -40,3 +46,30 @@ def shapes(files: Ragged, dtype: str, rank: int) -> Array:
 def bodies(files: Ragged) -> Ragged:
     """Return the raw values in each of our own files."""
     return Ragged(files.values, files.starts + HEADER_BYTES, files.stops)
+
+
+def header_of(file: bytes) -> bytes:
+    start = 10 if file[6:7] == b"\1" else 12  # Later versions have a longer length.
+    return file[: start + int.from_bytes(file[8:start], "little")]
+
+
+@functools.lru_cache(1024)  # Headers are mostly alike, and parsing one takes far longer than reading its array.
+def parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Return the shape, whether it is in Fortran's order, and the dtype; or raise `ValueError`."""
+    file, format = io.BytesIO(header), np.lib.format
+    read = format.read_array_header_1_0 if format.read_magic(file) == (1, 0) else format.read_array_header_2_0
+    try:
+        shape, fortran, dtype = read(file)
+    except (TypeError, SyntaxError, TokenError) as error:
+        raise ValueError(f"its header is damaged: {error}") from None
+    if not all(0 <= size < 2**63 for size in (*shape, math.prod(shape))):
+        raise ValueError(f"{shape} is no shape")
+    return shape, fortran, dtype
+
+
+def load(file: bytes) -> Array:
+    """Return the array in anyone's file, or raise `ValueError`. Objects are refused, and never unpickled."""
+    shape, fortran, dtype = parse_header(header := header_of(file))
+    return (
+        np.frombuffer(file, dtype, math.prod(shape), len(header)).reshape(shape, order="F" if fortran else "C").copy()
+    )

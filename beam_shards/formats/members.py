@@ -1,13 +1,11 @@
 """What a small file means, told by its extension as in webdataset. Nothing is ever unpickled."""
 
-import io
 import json
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from beam_shards.errors import SchemaError
+from beam_shards.features import npy
 from beam_shards.features.base import Feature
 from beam_shards.features.label import ClassLabel
 from beam_shards.features.text import Bytes, Text
@@ -18,7 +16,7 @@ def _text(data: bytes) -> str:
 
 
 def _array(data: bytes) -> Any:
-    return np.load(io.BytesIO(data), allow_pickle=False)[()]
+    return npy.load(data)[()]
 
 
 DECODERS: dict[str, Callable[[bytes], Any]] = {
@@ -37,6 +35,6 @@ def read_member(name: str, data: bytes, declared: Feature | None = None) -> Any:
         return data
     try:
         value = decode(data)
-    except (ValueError, EOFError, RecursionError, MemoryError) as error:
+    except (ValueError, RecursionError, MemoryError) as error:
         raise SchemaError(f"{name} cannot be read as .{extension} ({error}); repair it, or declare Bytes") from None
     return value.strip() if isinstance(declared, ClassLabel) and isinstance(value, str) else value

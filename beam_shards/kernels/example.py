@@ -28,11 +28,15 @@ from beam_shards.kernels.machine import (
     kernel,
     leading_zeros,
     load8,
+    load32,
+    load64,
     memcpy,
     memcpy_from,
     shift_right,
     store8,
     store32,
+    times,
+    trailing_zeros,
     xxh3,
 )
 from beam_shards.kernels.spans import find_name
@@ -300,30 +304,50 @@ def single_runs(starts: Ints, stops: Ints, present: Flags, runs: OutTable, may_l
     return True
 
 
+@helper
+def _last_bytes(data: Bytes, at: int) -> int:
+    """Return a bit for each of 56 bytes that is the last of a varint."""
+    bits = 0
+    for word in range(7):
+        tops = shift_right(~load64(data, at + 8 * word), 7) & 0x0101_0101_0101_0101
+        bits |= shift_right(times(tops, 0x0102_0408_1020_4080), 56) << 8 * word
+    return bits
+
+
 @kernel
 def unpack_varints(data: Bytes, starts: Ints, stops: Ints, out: OutInts, offsets: OutInts) -> bool:
     """Read each span's integers, and say whether all were whole. `out` needs a place for each byte."""
     count = 0
     for row in range(len(starts)):
         offsets[row] = count
-        value, shift, bits, first = 0, 0, 0, starts[row]
-        for place in range(stops[row] - first):
-            bits |= load8(data, first + place)
+        at, stop, bits = starts[row], stops[row], 0
+        for place in range(stop - at):
+            bits |= load8(data, at + place)
         if bits < 0x80:
             numbers = out[count:]
-            for place in range(stops[row] - first):
-                numbers[place] = load8(data, first + place)
-            count += stops[row] - first
-            continue
-        for at in range(first, stops[row]):  # No branch on the byte, for the reason in `pack_varints`.
-            byte = load8(data, at)
-            value |= (byte & 0x7F) << (shift & 63)
-            out[count] = value
-            more = -(byte >> 7)
-            count += 1 + more
-            value &= more
-            shift = (shift + 7) & more
-        if shift:
+            for place in range(stop - at):
+                numbers[place] = load8(data, at + place)
+            count, at = count + stop - at, stop
+        while at < stop:
+            # Finding many ends at once spares a branch on each byte, for the reason in `pack_varints`.
+            first, ends = at, 0
+            if stop - at > 8 and at + 64 <= len(data):
+                ends = _last_bytes(data, at) & (1 << min(stop - at, 56)) - 1
+            while ends:
+                size = first + trailing_zeros(ends) + 1 - at
+                if size > 10:
+                    return False
+                if size <= 4:
+                    value = load32(data, at) & 0x7F7F7F7F >> 32 - 8 * size
+                    value -= (value & 0x7F007F00) >> 1
+                    out[count] = value & 0x3FFF | value >> 16 << 14
+                else:
+                    out[count] = _get_varint(data, at, stop)[0]
+                at, count, ends = at + size, count + 1, ends & ends - 1
+            if at == first:
+                out[count], at = _get_varint(data, at, stop)
+                count += 1
+        if at > stop:
             return False
     offsets[len(starts)] = count
     return True

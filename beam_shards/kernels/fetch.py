@@ -14,6 +14,7 @@ from beam_shards.kernels.machine import (
     helper,
     kernel,
     load32,
+    load64,
     memcpy_from,
     open_file,
     read_file,
@@ -36,11 +37,6 @@ SOUND, UNSOUND, UNLISTED, CLOSED, NO_ROOM = range(5)
 _FLAGS = os.O_RDONLY | os.O_CLOEXEC
 _KEY_END = 8
 _MOST_BYTES = 1 << 32
-
-
-@helper
-def _load64(data: OutBytes, at: int) -> int:
-    return load32(data, at) | load32(data, at + 4) << 32
 
 
 @helper
@@ -90,15 +86,15 @@ def _place(rows: OutBytes, row_size: int, end: int, first: int, stop: int, table
     """Describe neighbouring records by their rows, which follow the row before them. Say whether those make sense."""
     for row in range(first, stop):
         before, at = (row - first) * row_size, (row - first + 1) * row_size
-        key_size = _load64(rows, at + _KEY_END) - _load64(rows, before + _KEY_END)
-        size = _load64(rows, at + end) - _load64(rows, before + end)
+        key_size = load64(rows, at + _KEY_END) - load64(rows, before + _KEY_END)
+        size = load64(rows, at + end) - load64(rows, before + end)
         if not (0 <= key_size < _MOST_BYTES and 0 < size < _MOST_BYTES):
             return False
         table[KEY_OFFSET, row + 1], table[OFFSET, row + 1] = (
             table[KEY_OFFSET, row] + key_size,
             table[OFFSET, row] + size,
         )
-        table[START, row] = _load64(rows, before + end)
+        table[START, row] = load64(rows, before + end)
         table[CRC_BEFORE, row], table[CRC_AFTER, row] = load32(rows, before + end + 8), load32(rows, at + end + 8)
     return True
 
@@ -147,7 +143,7 @@ def read(
         if listed and (table[KEY_OFFSET, stop] > table[OFFSET, 0] or table[OFFSET, stop] > len(out)):
             worst = NO_ROOM
         if listed and worst != NO_ROOM:
-            start = (shards[shard + 1, FIRST] - shards[shard, FIRST] + 1) * row_size + _load64(out, _KEY_END)
+            start = (shards[shard + 1, FIRST] - shards[shard, FIRST] + 1) * row_size + load64(out, _KEY_END)
             size = table[KEY_OFFSET, stop] - table[KEY_OFFSET, first]
             listed = _read(shards, shard, INDEX, index, start, size, out, table[KEY_OFFSET, first]) == size
         _close(shards, shard, INDEX, index)

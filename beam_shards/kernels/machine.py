@@ -197,6 +197,11 @@ def load32(builder: Any, place: Any) -> Any:
     return builder.load(builder.bitcast(place, _I32.as_pointer()), align=1)
 
 
+@_operation("place")
+def load64(builder: Any, place: Any) -> Any:
+    return builder.load(builder.bitcast(place, _I64.as_pointer()), align=1)
+
+
 @_operation("place", "int")
 def store32(builder: Any, place: Any, value: Any) -> None:
     builder.store(builder.trunc(value, _I32), builder.bitcast(place, _I32.as_pointer()), align=1)
@@ -206,6 +211,17 @@ def store32(builder: Any, place: Any, value: Any) -> None:
 def shift_right(builder: Any, value: Any, bits: Any) -> Any:
     """Shift in zeros, where `>>` would copy the sign."""
     return builder.lshr(value, bits)
+
+
+@_operation("int", "int")
+def times(builder: Any, left: Any, right: Any) -> Any:
+    """Multiply and wrap round, where `*` lets the compiler assume that nothing overflows."""
+    return builder.mul(left, right)
+
+
+@_operation("int")
+def trailing_zeros(builder: Any, value: Any) -> Any:
+    return builder.cttz(value, ir.IntType(1)(0))
 
 
 @_operation("int")

@@ -29,6 +29,9 @@ EXTENSIONS = {
 }
 SUFFIXES = {*EXTENSIONS.values(), "jpeg", "jpe", "jfif", "tif", "pgm", "pbm", "pnm"}
 
+MIRRORED = 2
+"""The EXIF orientation that swaps left and right."""
+
 RESAVABLE = "resavable"
 """A mode like None, but for CMYK, whose four channels would be saved as RGBA."""
 
@@ -143,7 +146,12 @@ def turn_upright(pixels: Array, orientation: int) -> Array:
         pixels = pixels[:, ::-1]
     if orientation in (3, 4, 7, 8):
         pixels = pixels[::-1]
-    return np.ascontiguousarray(pixels)
+    if pixels.ndim == 2 or pixels.flags.c_contiguous or orientation == 1:
+        return np.ascontiguousarray(pixels)
+    out = np.empty(pixels.shape, pixels.dtype)
+    for channel in range(pixels.shape[2]):  # Five times as quick as copying pixel by pixel.
+        out[..., channel] = pixels[..., channel]
+    return out
 
 
 def encode(pixels: Array, format: str, quality: int) -> bytes:

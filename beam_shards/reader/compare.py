@@ -1,10 +1,9 @@
-"""Compare versions and splits by their indexes alone, in bounded memory."""
+"""Compare two versions by their indexes alone, in bounded memory."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -18,73 +17,24 @@ from beam_shards.sidecars.manifest import read_provenance, read_schema
 RECORDS_A_PASS = 4_000_000
 """How many records are held at once. More than that take further passes, each over a share of the hashes."""
 
-_SHOWN = 5
 
-
-class Leak(TypedDict):
-    """`count` examples of the first split are also in the second. `keys` are pairs of some of them."""
-
-    splits: list[str]
-    count: int
-    keys: list[list[str]]
-
-
-def _indexes(reader: SplitReader | None) -> Iterator[tuple[Array, Ragged]]:
+def hashes_and_keys(reader: SplitReader | None) -> Iterator[tuple[Array, Ragged]]:
     """Yield each shard's content hashes and keys."""
     if reader is not None:
         for rows, keys in map_ahead(reader.read_index, range(len(reader.shards)), 8 if reader.remote else 1):
             yield rows["hash"][1:], keys
 
 
-def _shares(count: int) -> Iterator[Callable[[Array], Array]]:
+def shares(count: int) -> Iterator[Callable[[Array], Array]]:
     passes = np.uint64(-(-count // RECORDS_A_PASS))
     for share in range(int(passes)):
         yield functools.partial(lambda hashes, share: hashes % passes == share, share=share)
 
 
-def _found_in(ordered: Array, hashes: Array) -> tuple[Array, Array]:
+def found_in(ordered: Array, hashes: Array) -> tuple[Array, Array]:
     """Return which hashes are among some sorted ones, and where."""
     places = np.minimum(ordered.searchsorted(hashes), max(len(ordered) - 1, 0))
     return ordered[places] == hashes if len(ordered) else np.zeros(len(hashes), bool), places
-
-
-def find_leaks(splits: Mapping[str, SplitReader]) -> list[Leak]:
-    """Find the examples that are in two splits, whatever their keys. All but the largest split are held."""
-    largest, *others = sorted(splits, key=lambda name: -len(splits[name]))
-    leaks: dict[tuple[int, int], Leak] = {}
-    names = [largest, *others]
-    for in_share in _shares(sum(len(splits[name]) for name in others)):
-        parts = [
-            (hashes[chosen], keys[chosen].packed(), np.full(chosen.sum(), number))
-            for number, name in enumerate(others, 1)
-            for hashes, keys in _indexes(splits[name])
-            for chosen in [in_share(hashes)]
-        ]
-        held, owners = (np.concatenate([part[column] for part in parts]) for column in (0, 2))
-        order = held.argsort(kind="stable")
-        held, owners, held_keys = (held[order], owners[order], Ragged.concat([part[1] for part in parts])[order])
-        # Each leaked example is counted against the largest split that has it.
-        first = held.searchsorted(held)
-        twin_owners = owners[first]
-        twins: dict[int, str] = {}
-        in_largest = np.zeros(len(held), bool)
-        for hashes, keys in _indexes(splits[largest]):
-            found, places = _found_in(held, hashes)
-            in_largest[places[found]] = True
-            for number in np.unique(owners[places[found]]):
-                shown = np.flatnonzero(found & (owners[places] == number))[:_SHOWN]
-                twins.update(zip(places[shown].tolist(), keys[shown].to_texts(), strict=True))
-        twin_owners[in_largest[first]] = 0
-        leaked = np.flatnonzero(twin_owners != owners)
-        for pair in sorted(set(zip(owners[leaked].tolist(), twin_owners[leaked].tolist(), strict=True))):
-            rows = leaked[(owners[leaked] == pair[0]) & (twin_owners[leaked] == pair[1])]
-            leak = leaks.setdefault(pair, {"splits": [names[number] for number in pair], "count": 0, "keys": []})
-            leak["count"] += len(rows)
-            named = (row for row in rows.tolist() if pair[1] or first[row] in twins)
-            for row in itertools.islice(named, _SHOWN - len(leak["keys"])):
-                own, twin = held_keys[np.array([row, first[row]])].to_texts()
-                leak["keys"].append([own, twin if pair[1] else twins[first[row]]])
-    return list(leaks.values())
 
 
 @dataclass
@@ -135,17 +85,17 @@ def diff(a: storage.PathLike, b: storage.PathLike, most_keys: int = 1000) -> Dif
 
 def _diff_split(old: SplitReader | None, new: SplitReader | None, most: int) -> SplitDiff:
     result = SplitDiff()
-    for in_share in _shares(max(len(old or ()), 1)):
+    for in_share in shares(max(len(old or ()), 1)):
         parts = [(np.empty(0, np.uint64), Ragged.of_bytes([]))]
-        parts += [(h[chosen], k[chosen].packed()) for h, k in _indexes(old) for chosen in [in_share(k.hashes())]]
+        parts += [(h[chosen], k[chosen].packed()) for h, k in hashes_and_keys(old) for chosen in [in_share(k.hashes())]]
         contents, keys = (np.concatenate([part[0] for part in parts]), Ragged.concat([part[1] for part in parts]))
         order = keys.hashes().argsort()
         contents, keys = contents[order], keys[order]
         held, kept = keys.hashes(), np.zeros(len(keys), bool)
-        for new_contents, new_keys in _indexes(new):
+        for new_contents, new_keys in hashes_and_keys(new):
             chosen = in_share(new_keys.hashes())
             new_contents, new_keys = new_contents[chosen], new_keys[chosen]
-            found, places = _found_in(held, new_keys.hashes())
+            found, places = found_in(held, new_keys.hashes())
             kept[places[found]] = True
             differs = contents[places[found]] != new_contents[found]
             result.added.add(new_keys[~found], most)

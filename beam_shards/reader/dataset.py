@@ -114,8 +114,7 @@ class Dataset(Readable):
     def block_records(self) -> int:
         """How many records to fetch at a time where single ones are dear, and otherwise 0."""
         reader = self.reader
-        overflows_cache = reader.format.gzipped and 4 * reader.record_bytes * len(reader) > reader.cache.limit_bytes
-        return max(BLOCK_BYTES // reader.record_bytes, 1) if reader.remote or overflows_cache else 0
+        return max(BLOCK_BYTES // reader.record_bytes, 1) if reader.remote or reader.overflows_cache else 0
 
     def block_bounds(self, block_records: int) -> Ints:
         return order.block_bounds(self.reader.starts, block_records, self.positions.start, self.positions.stop)

@@ -47,6 +47,7 @@ class SplitReader:
         self.remote = any(storage.is_remote(shard.path) for shard in shards[:1])
         self.record_bytes = max(sum(shard.file["size"] for shard in shards) // max(len(self), 1), 1)
         self.keeps_copies = self.remote and cache.keeps_remote and not format.gzipped
+        self.overflows_cache = format.gzipped and 4 * self.record_bytes * len(self) > cache.limit_bytes
         row: Any = index.row_type(formats)
         self.row_bytes, self.end_at = row.itemsize, row.fields[format.name][1]
         self._index_bytes = sum(shard.index["size"] for shard in shards)
@@ -109,7 +110,7 @@ class SplitReader:
             shard = self.shards[number].open(self.store, self.cache)
             if self._index_bytes <= _LOADED_INDEX_BYTES:
                 shard = shard._replace(index=shard.index.loaded(self.shards[number].index["size"]))
-            if not self.format.gzipped:  # An open file would keep its room after the cache has dropped it.
+            if not self.overflows_cache:  # An open file would keep its room after the cache has dropped it.
                 shard.index.keep_open()
                 shard.records.keep_open()
         shards[number] = shard

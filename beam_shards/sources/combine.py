@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from beam_shards.batch import Batch, Reject
+from beam_shards.batch import Batch
 from beam_shards.errors import UsageError, some
 from beam_shards.features.base import Feature, to_list
 from beam_shards.ragged import Flags, Ragged
 from beam_shards.sources.base import Catalog, Context, Piece, Source
 from beam_shards.sources.from_beam import FromBeam
 from beam_shards.sources.generate import Generate
+from beam_shards.tally import Reject
 
 _SPLIT_SEED = 0x5EED_5B11_7000_0001  # Unlike any shuffle's, or a split would fill only some shards.
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from braceexpand import braceexpand
 
 from beam_shards import storage
-from beam_shards.batch import Batch, Reject
+from beam_shards.batch import Batch
 from beam_shards.errors import InputError, NotFoundError, SchemaError, UsageError
 from beam_shards.features.audio import Audio
 from beam_shards.features.base import Feature
@@ -20,6 +20,7 @@ from beam_shards.ragged import Ragged
 from beam_shards.sources.base import Catalog, Context, Piece
 from beam_shards.sources.listed import ListedFiles, piece_of
 from beam_shards.storage.listing import File, find, glob_regex
+from beam_shards.tally import Reject
 
 _BY_SUFFIX: dict[str, Feature] = {
     **dict.fromkeys(image.SUFFIXES, Image()),
@@ -64,30 +65,29 @@ class FileGroups(ListedFiles):
 
     def _group(self, files: list[File]) -> dict[str, dict[str, File]]:
         matchers = [
-            (field, glob_regex(glob if "/" in glob else f"**/{glob}"))
+            (field, glob_regex(glob if "/" in glob else f"**/{glob}").match)
             for field, pattern in self.patterns.items()
             for glob in braceexpand(pattern, escape=False)
         ]
         groups: dict[str, dict[str, File]] = defaultdict(dict)
         for file in files:
-            stems = [(field, _stem(match)) for field, regex in matchers if (match := regex.match(file.name))]
-            # Of "*.png" and "*.mask.png", the one that spells out more of the name takes the file.
+            stems = [(field, _stem(match)) for field, matches in matchers if (match := matches(file.name))]
+            if len(stems) > 1:  # Of "*.png" and "*.mask.png", the one that spells out more of the name takes the file.
+                stems = [pair for pair in stems if len(pair[1]) == min(len(stem) for _, stem in stems)]
             for field, stem in stems:
-                if len(stem) == min(len(other) for _, other in stems):
-                    rival = groups[stem].setdefault(field, file)
-                    if rival != file:
-                        raise InputError(
-                            f"{rival.path} and {file.path} could both be {field!r} of {stem!r}; "
-                            "remove one, or narrow the pattern"
-                        )
+                if (rival := groups[stem].setdefault(field, file)) is not file:
+                    raise InputError(
+                        f"{rival.path} and {file.path} could both be {field!r} of {stem!r}; "
+                        "remove one, or narrow the pattern"
+                    )
         return groups
 
     def _pieces(self, groups: dict[str, dict[str, File]], context: Context) -> Iterator[Piece]:
         needed = [name for name in self.patterns if not getattr(context.features.get(name), "optional", False)]
         for stem in sorted(groups):
-            files = {field: groups[stem][field] for field in self.patterns if field in groups[stem]}
-            fault = ""
-            if lacking := next((field for field in needed if field not in files), None):
+            found, fault = groups[stem], ""
+            files = {field: found[field] for field in self.patterns if field in found}
+            if len(files) < len(self.patterns) and (lacking := next((f for f in needed if f not in files), None)):
                 fault = (
                     f"{next(iter(files.values())).name} has no partner for {lacking}={self.patterns[lacking]!r}; "
                     "add one, or declare that field with optional=True"
@@ -107,4 +107,4 @@ class FileGroups(ListedFiles):
 
 
 def _stem(match: re.Match[str]) -> str:
-    return "/".join(part.rstrip("/") for part in match.groups() if part)
+    return "/".join([part.rstrip("/") for part in match.groups() if part])

@@ -10,7 +10,7 @@ from typing import Any
 import xxhash
 
 from beam_shards import storage
-from beam_shards.batch import Batch, Reject
+from beam_shards.batch import Batch
 from beam_shards.errors import InputError, SchemaError
 from beam_shards.features.base import Feature, Stored, Values
 from beam_shards.features.schema import Schema
@@ -18,7 +18,6 @@ from beam_shards.features.structured import Json
 from beam_shards.features.text import Bytes
 from beam_shards.ragged import Ragged, offsets_of
 from beam_shards.reader.cache import Cache
-from beam_shards.reader.foreign.compression import BLOCK_BYTES, CutError
 from beam_shards.reader.foreign.files import ShardSet, choose
 from beam_shards.reader.foreign.inventory import ForeignShard, take_inventory
 from beam_shards.reader.foreign.layout import Layout, sift
@@ -27,7 +26,9 @@ from beam_shards.reader.foreign.scan import Chunk, Loss, scan, scan_blocks
 from beam_shards.reader.foreign.survey import Survey
 from beam_shards.sources.base import Piece, piece_bytes
 from beam_shards.sources.rows import numbered_places
+from beam_shards.storage.compression import BLOCK_BYTES, CutError
 from beam_shards.storage.listing import File, Listing
+from beam_shards.tally import Reject
 
 SCANNED_REMOTE_BYTES = 256 << 20
 """So little remote input is scanned like local input. Of more, only a shard too large for one piece is."""

@@ -1,14 +1,41 @@
 """Examples from any Beam transform."""
 
+import io
+import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from beam_shards.batch import Batch, Reject, gather
+import cloudpickle
+
+from beam_shards.batch import Batch
 from beam_shards.errors import UsageError
+from beam_shards.gather import gather
 from beam_shards.sources.base import UNIT_BYTES, Catalog, Context, Piece, Source
 from beam_shards.sources.generate import keyed
+from beam_shards.tally import Reject
+
+
+class Block:
+    """Some of a transform's results, pickled end to end on their way through the graph."""
+
+    def __init__(self) -> None:
+        self.file = io.BytesIO()
+        self._pickler = cloudpickle.Pickler(self.file)
+
+    def add(self, result: Any) -> int:
+        """Return how many bytes it takes."""
+        start = self.file.tell()
+        self._pickler.dump(result)
+        self._pickler.clear_memo()  # The user's code may change an object and give it again.
+        return self.file.tell() - start
+
+    @staticmethod
+    def read(data: bytes) -> Iterator[Any]:
+        file = io.BytesIO(data)
+        while file.tell() < len(data):
+            yield pickle.load(file)
 
 
 @dataclass(frozen=True)
@@ -40,6 +67,7 @@ class FromBeam(Source):
 
     def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
         rejects: list[Reject] = []
-        pairs = [pair for result in context.delivered if (pair := keyed(result, "", "FromBeam", rejects))]
+        results = (result for block in context.delivered for result in Block.read(block))
+        pairs = [pair for result in results if (pair := keyed(result, "", "FromBeam", rejects))]
         yield from gather(sorted(pairs, key=lambda pair: pair[0]))
         yield Batch([], [], sorted(rejects))

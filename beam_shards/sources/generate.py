@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from beam_shards.batch import KEY, Batch, Example, Reject, gather, reject_for, snapshot
+from beam_shards.batch import KEY, Batch, Example
 from beam_shards.errors import SchemaError, UsageError
+from beam_shards.gather import gather, snapshot
 from beam_shards.sources.base import UNIT_BYTES, Catalog, Context, Piece, Source
+from beam_shards.tally import Reject, reject_for
 from beam_shards.transforms.functions import Calls
 
 _KEY_TEXT = re.compile("[^\ud800-\udfff]+")  # What UTF-8 can hold.

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from beam_shards import storage
-from beam_shards.batch import BATCH_BYTES, Batch, Reject
+from beam_shards.batch import BATCH_BYTES, Batch
 from beam_shards.formats.records import MOST_RECORD_BYTES
 from beam_shards.ragged import Ragged
 from beam_shards.sources.base import Context, Piece, Source
 from beam_shards.storage.listing import File
+from beam_shards.tally import Reject
 
 _MOST_FILES_A_BATCH = 1024
 _LOCAL_BATCH_BYTES = 4 * BATCH_BYTES  # Enough photos to share the fixed cost of a batch.

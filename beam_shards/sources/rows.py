@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from beam_shards.batch import Batch, Example, Reject, numbered_keys
+from beam_shards.batch import Batch, Example, numbered_keys
 from beam_shards.features.base import Values, is_arrow, to_list
 from beam_shards.features.text import Text
 from beam_shards.sources.lines import Block
+from beam_shards.tally import Reject
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from beam_shards import storage
 from beam_shards.errors import InputError, UsageError
-from beam_shards.reader.foreign import compression
+from beam_shards.storage import compression
 from beam_shards.storage.listing import File
 
 CHUNK_BYTES = 1 << 20

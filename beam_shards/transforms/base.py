@@ -10,9 +10,11 @@ from typing import Any, ClassVar
 import numpy as np
 import xxhash
 
-from beam_shards.batch import KEY, Batch, Example, Tally, gather, reject_for
+from beam_shards.batch import KEY, Batch, Example
 from beam_shards.errors import SchemaError, choices
 from beam_shards.features.base import Feature
+from beam_shards.gather import gather
+from beam_shards.tally import Tally, reject_for
 
 Features = Mapping[str, Feature]
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from beam_shards.batch import KEY, Batch, Example, gather, reject_for
+from beam_shards.batch import KEY, Batch, Example
 from beam_shards.errors import BuildError, Error, SchemaError, UsageError
+from beam_shards.gather import Gathered
+from beam_shards.tally import reject_for
 from beam_shards.transforms.base import Run, Step, Transform
 
 _setting_up = threading.RLock()
@@ -59,7 +61,7 @@ def _checked(result: Any, key: str) -> Example:
         raise SchemaError(f"gave {type(result).__name__}, not an example; {advice}")
     if result.get(KEY, key) != key:
         raise SchemaError(f"changed {KEY!r}; keys come from the source, as with Table(key=...) or Generate")
-    return {**result, KEY: key}
+    return result  # type: ignore[return-value]
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Map(Calls, Step):
 
     def apply(self, example: Example, run: Run) -> Example:
         key = example[KEY]
-        return _checked(self.call(example, key, run), key)
+        return {**_checked(self.call(example, key, run), key), KEY: key}
 
 
 @dataclass(frozen=True)
@@ -99,22 +101,26 @@ class FlatMap(Calls, Transform):
 
     def stream(self, batches: Iterable[Batch], run: Run) -> Iterator[Batch]:
         self.prepare()
+        gathered = Gathered()
         for batch in batches:
-            yield from gather(pair for example in batch.examples() for pair in self._expand(example, run))
+            for example in batch.examples():
+                self._expand(example, run, gathered)
+                if gathered.is_full:
+                    yield from gathered.take()
+            yield from gathered.take()
 
-    def _expand(self, example: Example, run: Run) -> Iterator[tuple[str, Example]]:
-        key = example[KEY]
-        try:  # All of an example's results, or none.
+    def _expand(self, example: Example, run: Run, gathered: Gathered) -> None:
+        """Gather all of an example's results, or none."""
+        key, before = example[KEY], len(gathered)
+        try:
             results = self.call(example, key, run)
-            if isinstance(results, Mapping) or results is None:
+            if results is None or (type(results) is not list and isinstance(results, Mapping)):
                 raise SchemaError(f"gave {type(results).__name__}; yield examples, or return a list of them")
-            made = list(gather((f"{key}#{n}", _checked(result, key)) for n, result in enumerate(results)))
+            gathered.add((f"{key}#{n}", _checked(result, key)) for n, result in enumerate(results))
         except Exception as error:
             run.tally.rejects.append(reject_for(key, error, str(self)))
             return
-        if made:
-            run.tally.made += sum(map(len, made)) - 1
+        if made := len(gathered) - before:
+            run.tally.made += made - 1
         else:
             run.tally.filtered["FlatMap"] += 1
-        for batch in made:
-            yield from ((result.pop(KEY), result) for result in batch.examples())

@@ -13,7 +13,7 @@ from beam_shards.batch import KEY, Example
 from beam_shards.errors import SchemaError, UsageError
 from beam_shards.features.image import Image, Mask
 from beam_shards.features.tensor import Boxes
-from beam_shards.media.image import MOST_PIXELS
+from beam_shards.media.image import MIRRORED, MOST_PIXELS, turn_upright
 from beam_shards.media.picture import Box, Picture
 from beam_shards.transforms.base import Features, Run, Step, require
 from beam_shards.transforms.functions import Calls
@@ -118,7 +118,7 @@ class _Geometry(_ImageStep):
             if picture.size != image.size:
                 raise SchemaError(f"{name!r} is {picture.size} pixels and its image {image.size}; make them alike")
             picture = picture.resample(view.box, view.size, not isinstance(self._feature(name, run), Mask))
-            example[name] = Picture(picture.pixels[:, ::-1], picture.format) if view.flip else picture
+            example[name] = Picture(turn_upright(picture.pixels, MIRRORED), picture.format) if view.flip else picture
         for name in self.boxes:
             if require(example, name) is not None:
                 declared = run.features.get(name)

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from beam_shards.batch import KEY, Batch, reject_for, snapshot
+from beam_shards.batch import KEY, Batch
 from beam_shards.errors import SchemaError, UsageError
 from beam_shards.features.base import Values, as_array, is_arrow, to_list
 from beam_shards.features.numbers import arrow_dtype, to_numbers
+from beam_shards.gather import snapshot
+from beam_shards.tally import reject_for
 from beam_shards.transforms.base import Run, Transform
 from beam_shards.transforms.functions import Calls
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from beam_shards.batch import KEY, Batch, Example, reject_for
+from beam_shards.batch import KEY, Batch, Example
 from beam_shards.errors import SchemaError, UsageError
+from beam_shards.tally import reject_for
 from beam_shards.transforms.base import Features, Run, Step, require
 
 T = TypeVar("T")

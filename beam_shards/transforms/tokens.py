@@ -10,11 +10,12 @@ import numpy as np
 import xxhash
 
 from beam_shards import storage
-from beam_shards.batch import Batch, Example, Reject
+from beam_shards.batch import Batch, Example
 from beam_shards.errors import NotFoundError, UsageError, import_extra
 from beam_shards.features.base import unfit
 from beam_shards.features.tensor import Scalar, Tensor
 from beam_shards.ragged import Array, Ragged
+from beam_shards.tally import Reject
 from beam_shards.transforms.base import Features, Run, Step, Transform, require
 
 _TOKENS = Tensor("int64", (None,))

@@ -178,7 +178,8 @@ def test_the_graph_does_not_grow_with_splits_or_files(tmp_path):
     import apache_beam as beam
 
     from beam_shards.engine.graph import attach
-    from beam_shards.engine.job import Job, Parcel
+    from beam_shards.engine.job import Job
+    from beam_shards.engine.parcel import Parcel
     from beam_shards.engine.workers import Workers
 
     def steps(splits):

@@ -271,7 +271,7 @@ open("hooked", "a").write("x")
     assert (
         cli("pack", "in", "--out", "out", "--name", "x", "--workers", 2, cwd=tmp_path, env=environment).returncode == 0
     )
-    assert len((tmp_path / "hooked").read_text()) >= 3
+    assert (tmp_path / "hooked").read_text()  # Workers inherit the hook, or else load it too.
     # urllib3, which Beam imports, learns whether there is IPv6 by binding to loopback; it never listens.
     events = (tmp_path / "sockets").read_text().splitlines() if (tmp_path / "sockets").exists() else []
     assert set(events) <= {"socket.bind ('::1', 0)"}

@@ -6,8 +6,10 @@ import tarfile
 
 import numpy as np
 import pytest
+import xxhash
 
 import beam_shards as bs
+from beam_shards.features import npy
 from beam_shards.features.base import Wire
 from beam_shards.features.schema import Schema
 from beam_shards.formats import example, recordio, tar
@@ -78,6 +80,22 @@ def test_unpacked_lists_several_runs_and_unknown_fields_are_read():
     assert column.flat().tolist() == [1, 2, 3, 300]
 
 
+def test_integers_of_every_size_and_in_lists_of_every_length_read_back():
+    for seed in range(40):
+        rng, features = np.random.default_rng(seed), {"a": bs.Tensor("int32" if seed % 2 else "int64", (None,))}
+        widest, dtype = rng.integers(1, 32 if seed % 2 else 64), features["a"].dtype
+        rows = [rng.integers(-(seed % 3 == 0), 1 << rng.integers(1, widest + 1, n)).astype(dtype) for n in range(150)]
+        payloads = records_of(features, [{"a": row} for row in rows]).payloads
+        assert bits(features["a"].decode(example.Decoder(features)(payloads)["a"])) == bits(rows), seed
+
+
+def test_a_hash_is_the_same_whether_the_example_is_kept():
+    for seed in range(40):
+        features, examples = random_examples(seed)
+        payloads = records_of(features, examples).payloads.to_bytes()
+        assert records_of(features, examples).hashes.tolist() == list(map(xxhash.xxh3_64_intdigest, payloads))
+
+
 def test_damaged_examples_raise_or_decode_but_never_crash():
     rng, refused = np.random.default_rng(0), 0
     for seed in range(300):
@@ -139,3 +157,17 @@ def test_recordio_is_cut_at_an_aligned_magic_number(payload, framed):
     records = recordio.frame(Ragged.of_bytes([b"o", b""]), Ragged.of_bytes([b"dd", payload]))
     assert records.to_bytes()[1] == bytes.fromhex(framed)
     assert recordio.unframe(records).to_bytes() == [b"odd", payload]
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+def test_anyones_npy_file_reads_as_numpy_reads_it(version):
+    arrays = [np.float32(2), np.arange(6).reshape(2, 3).T, np.zeros((0, 4), ">f8"), np.array(["a", "é"])]
+    for array in map(np.asanyarray, arrays):
+        np.lib.format.write_array(file := io.BytesIO(), array, version)
+        read = npy.load(file.getvalue())
+        assert (read.dtype, read.shape, read.tolist()) == (array.dtype, array.shape, array.tolist())
+        with pytest.raises(ValueError, match=r"buffer|EOF"):
+            npy.load(file.getvalue()[:-1])
+    np.save(file := io.BytesIO(), np.array([{}]))
+    with pytest.raises(ValueError, match="OBJECT"):
+        npy.load(file.getvalue())

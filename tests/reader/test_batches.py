@@ -6,6 +6,7 @@ import pytest
 
 import beam_shards as bs
 from beam_shards.reader import order
+from beam_shards.reader.ahead import map_ahead
 from beam_shards.reader.schedule import Division, Schedule
 from tests.support import build, picture
 
@@ -155,3 +156,10 @@ def test_a_functions_new_fields_are_batched_and_its_errors_name_the_key(mixed):
     assert next(batches)["ones"].tolist() == [[0, 0], [1, 0], [1, 1]]
     with pytest.raises(ZeroDivisionError, match="'k6'"):
         list(batches)
+
+
+def test_work_done_ahead_in_groups_gives_every_result_before_an_error():
+    results = map_ahead(lambda n: 12 // (10 - n), range(20), threads=2, group=4)
+    assert list(itertools.islice(results, 10)) == [12 // (10 - n) for n in range(10)]
+    with pytest.raises(ZeroDivisionError):
+        next(results)

@@ -6,6 +6,7 @@ import pytest
 
 import beam_shards as bs
 from beam_shards.report import summary
+from beam_shards.sources.base import Context
 from tests.support import build, by_key, image_folder, picture, published, rows, write_files
 
 
@@ -162,3 +163,12 @@ def test_a_label_that_a_function_makes_a_float_is_a_number(tmp_path):
 def test_split_rejects_an_example_without_the_field_to_go_by(tmp_path):
     with pytest.raises(bs.RejectsError, match="no 'user' for"):
         build(tmp_path, bs.split(rows([{"user": n} for n in range(99)] + [{}]), by="user"))
+
+
+def test_a_file_that_grew_or_shrank_since_the_listing_is_read_whole(tmp_path):
+    source = bs.FileGroups(write_files(tmp_path, {"a.bin": b"12", "b.bin": b"345"}), data="*.bin")
+    pieces = list(source.open(Context()).pieces(""))
+    for content in (b"", b"123", b"1" * 999):
+        write_files(tmp_path, {"a.bin": content})
+        (batch,) = source.read(pieces, Context())
+        assert batch.columns["data"] == [content, b"345"]

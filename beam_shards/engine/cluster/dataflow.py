@@ -13,7 +13,8 @@ from beam_shards.engine.cluster import failures, needs
 from beam_shards.engine.cluster.rehearsal import rehearse
 from beam_shards.engine.cluster.runners import Runner
 from beam_shards.engine.code import digest
-from beam_shards.engine.job import Job, Parcel
+from beam_shards.engine.job import Job
+from beam_shards.engine.parcel import Parcel
 from beam_shards.engine.result import BuildResult
 from beam_shards.errors import BuildError, Error, UsageError, import_extra
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from beam_shards.engine.cluster import failures
 from beam_shards.engine.cluster.wheel import PACKAGE
-from beam_shards.engine.job import Job, Parcel
+from beam_shards.engine.job import Job
+from beam_shards.engine.parcel import Parcel
 from beam_shards.errors import BuildError, Error, NotFoundError, StorageError, UsageError
 
 MOST_SECONDS = 120

@@ -9,7 +9,8 @@ from apache_beam.options.pipeline_options import SetupOptions, TestOptions, Work
 
 from beam_shards.engine.cluster import needs, wheel
 from beam_shards.engine.cluster.rehearsal import rehearse
-from beam_shards.engine.job import Job, Parcel
+from beam_shards.engine.job import Job
+from beam_shards.engine.parcel import Parcel
 from beam_shards.engine.result import BuildResult
 from beam_shards.errors import UsageError, some
 

@@ -22,8 +22,9 @@ from beam_shards.engine.cluster.runners import Dask, Runner
 from beam_shards.engine.cluster.workers import ClusterWorkers
 from beam_shards.engine.code import user_file
 from beam_shards.engine.graph import attach
-from beam_shards.engine.job import Job, Parcel
+from beam_shards.engine.job import Job
 from beam_shards.engine.local import beam_logs_off, unknown_options
+from beam_shards.engine.parcel import Parcel
 from beam_shards.engine.result import BuildResult
 from beam_shards.errors import BuildError, Error, UsageError
 from beam_shards.sources.from_beam import FromBeam

@@ -15,7 +15,7 @@ from typing import Any
 import PIL.Image
 import pyarrow as pa
 
-from beam_shards.batch import KEY, Example, gather
+from beam_shards.batch import KEY, Example
 from beam_shards.errors import SchemaError, import_extra
 from beam_shards.features import infer
 from beam_shards.features.audio import Audio
@@ -26,6 +26,7 @@ from beam_shards.features.structured import Json
 from beam_shards.features.tensor import Tensor
 from beam_shards.features.text import Text
 from beam_shards.features.time import Date, Timestamp
+from beam_shards.gather import gather
 from beam_shards.media import image
 from beam_shards.reader.readable import Readable
 

@@ -17,8 +17,8 @@ from beam_shards.features.schema import Schema
 from beam_shards.formats.base import Decode, Format
 from beam_shards.formats.records import MOST_RECORD_BYTES
 from beam_shards.ragged import Array, Ints, Ragged
-from beam_shards.reader.foreign.compression import BrokenError, CutError
 from beam_shards.reader.foreign.survey import Seen, Survey
+from beam_shards.storage.compression import BrokenError, CutError
 
 T = TypeVar("T")
 

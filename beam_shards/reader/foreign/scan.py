@@ -12,11 +12,11 @@ from beam_shards.errors import CorruptDataError
 from beam_shards.formats.records import MOST_RECORD_BYTES
 from beam_shards.ragged import Ragged
 from beam_shards.reader.fetch import Skipped
-from beam_shards.reader.foreign.compression import BrokenError, CutError, expand
 from beam_shards.reader.foreign.files import compression_of
 from beam_shards.reader.foreign.layout import TOO_LARGE, Layout, sift
 from beam_shards.reader.foreign.scattered import KeyWatch, regrouped
 from beam_shards.reader.foreign.survey import Survey
+from beam_shards.storage.compression import BrokenError, CutError, expand
 from beam_shards.storage.listing import File
 
 MOST_DAMAGED_RECORDS = 1000

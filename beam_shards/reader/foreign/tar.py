@@ -5,7 +5,6 @@ import io
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from tokenize import TokenError
 
 import numpy as np
 
@@ -23,9 +22,9 @@ from beam_shards.formats.members import DECODERS, read_member
 from beam_shards.formats.records import MOST_RECORD_BYTES
 from beam_shards.formats.tar import Tar
 from beam_shards.ragged import Array, Ints, Ragged
-from beam_shards.reader.foreign.compression import BrokenError, expand
 from beam_shards.reader.foreign.layout import Layout, encoded, fault_of, stored_name
 from beam_shards.reader.foreign.survey import Seen, Survey, checked_text, distinct, is_text
+from beam_shards.storage.compression import BrokenError, expand
 
 MOST_EXPANDED_BYTES = 256 << 20
 
@@ -129,8 +128,7 @@ def _seen(field: str, contents: Ragged) -> Seen:
         seen.traits |= set() if is_text(contents) else {"binary"}
         seen.traits |= {"not whole numbers"} if kind == "cls" and not _are_integers(field, contents) else set()
     elif kind == "npy":
-        # Headers are mostly alike, and parsing one takes far longer than comparing it.
-        heads = {(data[: data.find(b"\n", 10) + 1], len(data)) for data in contents.to_bytes()}
+        heads = {(npy.header_of(data), len(data)) for data in contents.to_bytes()}
         seen = sum((_array_seen(*head) for head in heads), seen)
     elif kind != "json":
         seen.sniff(contents)
@@ -149,10 +147,8 @@ def _are_integers(field: str, contents: Ragged) -> bool:
 
 def _array_seen(header: bytes, size: int) -> Seen:
     """Objects, records and whatever else is not a whole array of numbers stay bytes."""
-    with contextlib.suppress(ValueError, TypeError, SyntaxError, TokenError):
-        file, format = io.BytesIO(header), np.lib.format
-        first = format.read_magic(file) == (1, 0)
-        shape, _, dtype = (format.read_array_header_1_0 if first else format.read_array_header_2_0)(file)
+    with contextlib.suppress(ValueError):
+        shape, _, dtype = npy.parse_header(header)
         whole = len(header) + math.prod(shape) * dtype.itemsize == size
         if whole and dtype.kind in "biuf" and dtype.itemsize <= 8 and len(shape) <= npy.MOST_DIMENSIONS:
             return Seen(0, {dtype.name}, list(shape))

@@ -19,9 +19,9 @@ from beam_shards.formats.example import KINDS, Parsed
 from beam_shards.formats.records import MOST_RECORD_BYTES
 from beam_shards.formats.tfrecord import TFRecord, unframe
 from beam_shards.ragged import Array, Ints, Ragged, offsets_of, ranges
-from beam_shards.reader.foreign.compression import BrokenError
 from beam_shards.reader.foreign.layout import Layout, encoded, fault_of, stored_name
 from beam_shards.reader.foreign.survey import Seen, Survey, checked_text, common_size, distinct, is_text
+from beam_shards.storage.compression import BrokenError
 
 STEPS = "/steps"
 """Ends the name of a feature list where the context has a feature of the same name."""

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 from beam_shards import storage
-from beam_shards.batch import BATCH_BYTES, BATCH_ROWS, Batch, Reject
+from beam_shards.batch import BATCH_BYTES, BATCH_ROWS, Batch
 from beam_shards.errors import InputError, UsageError
 from beam_shards.features.text import Bytes, Text
 from beam_shards.sources.archive.span import Entry, Span
@@ -15,6 +15,7 @@ from beam_shards.sources.archive.walk import ARCHIVE_NAME, LISTERS, Member, Nest
 from beam_shards.sources.base import Catalog, Context, Piece, Source, piece_bytes
 from beam_shards.sources.pieces import Cut, stamp_of
 from beam_shards.storage.listing import File, find
+from beam_shards.tally import Reject
 
 # An archive that is at most one in so many parts of the input is left whole, unopened, for one worker.
 # Copying makes all workers wait, so it takes more to be worth it than listing does.

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-from beam_shards.reader.foreign import compression
+from beam_shards.storage import compression
 from beam_shards.storage.base import RangeReader
 
 CHUNK_BYTES = 256 << 10

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from beam_shards.errors import InputError
 from beam_shards.formats.records import MOST_RECORD_BYTES
-from beam_shards.reader.foreign.compression import codec_of
 from beam_shards.sources.archive import tar, zip
 from beam_shards.sources.archive.span import HEAD_BYTES, Damage, Entry, Span, expand
+from beam_shards.storage.compression import codec_of
 from beam_shards.storage.listing import is_clutter
 
 MOST_DEPTH = 8

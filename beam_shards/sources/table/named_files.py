@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from beam_shards import storage
-from beam_shards.batch import BATCH_BYTES, Batch, Reject
+from beam_shards.batch import BATCH_BYTES, Batch
 from beam_shards.errors import InputError, NotFoundError
 from beam_shards.features.base import to_list
+from beam_shards.tally import Reject
 
 _AT_ONCE = 16
 """Enough files to hide a store's latency, and few enough to hold in memory whatever their size."""
