@@ -32,10 +32,10 @@ from beam_shards.kernels.machine import (
     load64,
     memcpy,
     memcpy_from,
+    multiply_add,
     shift_right,
     store8,
     store32,
-    times,
     trailing_zeros,
     xxh3,
 )
@@ -310,7 +310,7 @@ def _last_bytes(data: Bytes, at: int) -> int:
     bits = 0
     for word in range(7):
         tops = shift_right(~load64(data, at + 8 * word), 7) & 0x0101_0101_0101_0101
-        bits |= shift_right(times(tops, 0x0102_0408_1020_4080), 56) << 8 * word
+        bits |= shift_right(multiply_add(tops, 0x0102_0408_1020_4080, 0), 56) << 8 * word
     return bits
 
 

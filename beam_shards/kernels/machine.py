@@ -213,10 +213,10 @@ def shift_right(builder: Any, value: Any, bits: Any) -> Any:
     return builder.lshr(value, bits)
 
 
-@_operation("int", "int")
-def times(builder: Any, left: Any, right: Any) -> Any:
-    """Multiply and wrap round, where `*` lets the compiler assume that nothing overflows."""
-    return builder.mul(left, right)
+@_operation("int", "int", "int")
+def multiply_add(builder: Any, left: Any, right: Any, term: Any) -> Any:
+    """`left * right + term`, wrapping round. With the operators an overflow is undefined, and does get miscompiled."""
+    return builder.add(builder.mul(left, right), term)
 
 
 @_operation("int")

@@ -1,15 +1,16 @@
 """A shuffle that is computed place by place, and so needs no memory and no replay."""
 
-from beam_shards.kernels.machine import Ints, OutInts, helper, kernel, leading_zeros, shift_right, times
+from beam_shards.kernels.machine import Ints, OutInts, helper, kernel, leading_zeros, multiply_add, shift_right
 
 _ROUNDS = 8
+_ODD = 0x2545F4914F6CDD1D
 
 
 @helper
 def _mix(value: int) -> int:
     """SplitMix64's finaliser, with its constants as signed numbers."""
-    value = times(value ^ shift_right(value, 30), -0x40A7B892E31B1A47)
-    value = times(value ^ shift_right(value, 27), -0x6B2FB644ECCEEE15)
+    value = multiply_add(value ^ shift_right(value, 30), -0x40A7B892E31B1A47, 0)
+    value = multiply_add(value ^ shift_right(value, 27), -0x6B2FB644ECCEEE15, 0)
     return value ^ shift_right(value, 31)
 
 
@@ -25,7 +26,7 @@ def permute(places: Ints, sizes: Ints, seeds: Ints, out: OutInts) -> None:
         while True:
             left, right = value >> half, value & mask
             for turn in range(_ROUNDS):
-                left, right = right, left ^ _mix(seed + times(right * _ROUNDS + turn, 0x2545F4914F6CDD1D)) & mask
+                left, right = right, left ^ _mix(multiply_add(right * _ROUNDS + turn, _ODD, seed)) & mask
             value = left << half | right
             if value < sizes[row]:
                 break

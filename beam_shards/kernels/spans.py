@@ -14,6 +14,7 @@ from beam_shards.kernels.machine import (
     kernel,
     load8,
     memcpy,
+    multiply_add,
     store8,
     xxh3,
 )
@@ -56,11 +57,11 @@ def write_decimals(numbers: Ints, signed: bool, out: OutBytes, width: int, start
     for row in range(len(numbers)):
         at = (row + 1) * width
         negative = signed and numbers[row] < 0
-        rest = -numbers[row] if negative else numbers[row]
+        rest = multiply_add(numbers[row], -1, 0) if negative else numbers[row]
         while True:
             tenth = ((rest >> 1) & 0x7FFF_FFFF_FFFF_FFFF) // 5  # Right for all 64 bits, taken as unsigned.
             at -= 1
-            store8(out, at, 48 + rest - tenth * 10)
+            store8(out, at, 48 + multiply_add(tenth, -10, rest))
             rest = tenth
             if rest == 0:
                 break
@@ -77,8 +78,8 @@ def read_decimals(data: Bytes, starts: Ints, stops: Ints, out: OutInts) -> None:
         negative = starts[row] < stops[row] and load8(data, starts[row]) == 45
         number = 0
         for at in range(starts[row] + negative, stops[row]):
-            number = number * 10 + load8(data, at) - 48
-        out[row] = -number if negative else number
+            number = multiply_add(number, 10, load8(data, at) - 48)
+        out[row] = multiply_add(number, -1, 0) if negative else number
 
 
 @helper

@@ -221,6 +221,7 @@ class IndexedBatches(Batches):
             "seed": self.options.seed,
             "epoch": self.epoch,
             "shuffle": bool(self.options.shuffle),
+            "shuffle_version": order.SHUFFLE_VERSION,
             "block_records": self._block_records,
             "done": [{**division._asdict(), "steps": steps} for division, steps in history if steps],
         }
@@ -231,6 +232,8 @@ class IndexedBatches(Batches):
                 "this state was saved from another dataset, version, split or slice; "
                 "load that one, or begin a new epoch with set_epoch"
             )
+        if state["shuffle"] and state["done"]:
+            order.check_resumable(state)
         Batches.set_epoch(self, state["epoch"])
         self.options = dataclasses.replace(self.options, seed=state["seed"], shuffle=state["shuffle"])
         # An order that is under way must be kept, wherever the data now lies.

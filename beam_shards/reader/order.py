@@ -1,16 +1,21 @@
 """The order of an epoch: which record comes at each place. Every rank computes the same."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from beam_shards import kernels
+from beam_shards.errors import UsageError
 from beam_shards.ragged import Ints, offsets_of
 
 WINDOW_BLOCKS = 12
 """How many blocks a shuffle by blocks mixes at a time."""
+
+SHUFFLE_VERSION = 2
+"""Goes into every state, and must change whenever the order for some seed does."""
 
 _GROUP_SHARDS = 8
 
@@ -21,6 +26,15 @@ def permute(places: Ints, sizes: int | Ints, seeds: int | Ints) -> Ints:
     out = np.empty(len(places), np.int64)
     kernels.order.permute(places, np.full(len(places), sizes), np.full(len(places), seeds), out)
     return out
+
+
+def check_resumable(state: Mapping[str, Any]) -> None:
+    """Refuse to go on with a shuffled epoch in another order, which would repeat some examples and miss others."""
+    if state.get("shuffle_version") != SHUFFLE_VERSION:
+        raise UsageError(
+            "this state was saved within an epoch by a release of beam_shards that shuffled in another order; "
+            "finish that epoch with that release, or begin a new one with set_epoch"
+        )
 
 
 def epoch_seed(seed: int, epoch: int) -> int:

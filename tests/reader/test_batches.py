@@ -58,6 +58,34 @@ def test_the_shuffle_is_an_even_permutation():
     assert ((counts - 500) ** 2 / 500).sum() < 140  # The 99.99th percentile for 81 degrees of freedom is 137.
 
 
+def test_the_shuffle_is_what_its_arithmetic_says_whatever_the_compiler_makes_of_it():
+    def mix(value):
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            value %= 2**64
+            value = (value ^ value >> shift) * factor
+        return value
+
+    def moved(place, size, seed):
+        half = max((size - 1).bit_length() + 1 >> 1, 4)
+        left, right = divmod(place, 1 << half)
+        for turn in range(8):
+            left, right = right, left ^ mix(mix(seed) + (right * 8 + turn) * 0x2545F4914F6CDD1D) % (1 << half)
+        return place if (place := left << half | right) < size else moved(place, size, seed)
+
+    for size, seed in [(9, 0), (1000, 2**62 - 1), (10**6, 77), (2**40 + 1, 12345)]:
+        assert order.permute(np.arange(9), size, seed).tolist() == [moved(place, size, seed) for place in range(9)]
+
+
+def test_a_state_from_within_an_epoch_of_another_shuffle_is_refused(counting):
+    batches = bs.load(counting).batches(4, shuffle=True)
+    at_the_start = {**batches.state_dict(), "shuffle_version": 1}
+    next(batches)
+    with pytest.raises(bs.UsageError, match="another order"):
+        batches.load_state_dict({**batches.state_dict(), "shuffle_version": 1})
+    batches.load_state_dict(at_the_start)
+    assert batches.step == 0
+
+
 def test_the_shuffle_by_blocks_is_a_permutation_that_stays_in_few_blocks():
     rng = np.random.default_rng(0)
     for seed in range(50):

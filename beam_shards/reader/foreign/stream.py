@@ -19,7 +19,7 @@ from beam_shards.reader.fetch import Skipped
 from beam_shards.reader.foreign.files import ShardSet
 from beam_shards.reader.foreign.reading import Reading
 from beam_shards.reader.foreign.scan import Chunk, Loss, scan
-from beam_shards.reader.order import epoch_seed, permute
+from beam_shards.reader.order import SHUFFLE_VERSION, check_resumable, epoch_seed, permute
 from beam_shards.reader.readable import Batches, BatchOptions, Readable
 
 _SHARDS_AHEAD, _CHUNKS_AHEAD = 4, 4
@@ -182,7 +182,8 @@ class StreamBatches(Batches):
     def state_dict(self) -> dict[str, Any]:
         options = self.options
         order = {"seed": options.seed, "shuffle": bool(options.shuffle), "shuffle_buffer": options.shuffle_buffer}
-        return {"stream": self._identity, "epoch": self.epoch, "step": self.step, "order": order, **self._division}
+        place = {"stream": self._identity, "epoch": self.epoch, "step": self.step}
+        return {**place, "order": order, "shuffle_version": SHUFFLE_VERSION, **self._division}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not isinstance(state, dict) or state.get("stream") != self._identity:
@@ -193,6 +194,8 @@ class StreamBatches(Batches):
                     f"a stream resumes only as it was divided, with {name}={state[name]} and not {value}; "
                     "go back to that, or begin a new epoch with set_epoch"
                 )
+        if state["step"] and state["order"]["shuffle"]:
+            check_resumable(state)
         self.options = dataclasses.replace(self.options, **state["order"])
         self.set_epoch(state["epoch"])
         self.step = self.first_step = state["step"]

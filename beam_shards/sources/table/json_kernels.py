@@ -3,11 +3,16 @@
 Only strings and brackets are followed. Whether a value is well formed is for the parser to say.
 """
 
-from beam_shards.kernels.machine import Bytes, Ints, OutInts, helper, kernel
+from beam_shards.kernels.machine import Bytes, Ints, OutInts, helper, kernel, multiply_add
 
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _MINUS, _ZERO, _NINE = b'"\\,: -09'
 _LIST, _LIST_END, _OBJECT, _OBJECT_END = b"[]{}"
 _NULL, _TRUE, _FALSE, _E, _PLUS = b"ntfe+"
+
+
+@helper
+def _signed(sign: int, value: int) -> int:
+    return multiply_add(sign, 1000003, value)
 
 
 @helper
@@ -106,14 +111,14 @@ def sign_shapes(data: Bytes, starts: Ints, stops: Ints, out: OutInts) -> None:
             if depth == 1 and byte == _COLON:
                 is_name = False
             elif (depth == 1 and byte == _COMMA) or (depth == 0 and byte == _OBJECT_END):
-                sign, kinds, length, is_name = (sign * 1000003 + kinds) * 1000003 + length, 0, 0, True
+                sign, kinds, length, is_name = _signed(_signed(sign, kinds), length), 0, 0, True
                 sign ^= sign >> 29
             if (depth == 1 and is_name and kind == 0) or (kind >= 6 and depth <= 2 and 16 <= end - at < 19):
                 kinds |= 1 << 62
             if (depth == 1 and is_name and kind == 0) or (kind >= 6 and end - at >= 19):
                 # All of a name counts; of a long integer, enough to tell which types can hold it.
                 for place in range(at, end if kind == 0 else at + 2):
-                    sign = sign * 1000003 + data[place] + end - at
+                    sign = _signed(sign, data[place] + end - at)
             if kind >= 0:
                 kinds |= 1 << (8 * min(max(depth, 0), 6) + kind)
                 items = 0 if depth == 2 else items + int(depth == 3)
@@ -156,7 +161,7 @@ def sign_names(data: Bytes, starts: Ints, stops: Ints, opened: OutInts, out: Out
                 for place in range(name_start, name_stop):
                     if data[place] == _BACKSLASH:
                         return -1
-                    sign = sign * 1000003 + data[place]
+                    sign = _signed(sign, data[place])
                 out[count], name_stop = sign, name_start
                 count += 1
             elif byte | 32 == _OBJECT:
