@@ -9,7 +9,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from beam_shards import kernels
+from beam_shards import kernels, storage
 from beam_shards.engine import exchange, progress
 from beam_shards.engine.job import Job
 from beam_shards.engine.layout import SCHEMA
@@ -28,6 +28,7 @@ from beam_shards.ragged import Array, Ragged, offsets_of
 from beam_shards.reader.shard import chunks
 from beam_shards.sidecars.index import row_type
 from beam_shards.sidecars.manifest import INDEX, File
+from beam_shards.storage import page_cache
 from beam_shards.storage.base import Store, Writer
 
 ORIGINS = "origins"
@@ -113,6 +114,8 @@ def write_shard(
             output(INDEX).write(chunk)
         for sink in sinks:
             sink.finish()
+    for sink in () if storage.is_remote(folder) else sinks:
+        page_cache.release(outputs[sink.format.name].path, outputs[sink.format.name].size)
     files = {name: outputs[name].describe() for name in sorted(outputs) if name != ORIGINS}
     return {
         "written": count,
