@@ -19,6 +19,7 @@ WORKER_ENVIRONMENT = {
     **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "NUMBA", "RAYON")},
     "OPENCV_FOR_THREADS_NUM": "1",
     "TOKENIZERS_PARALLELISM": "false",
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # Its own would keep 40 MB more.
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # loky would take a model for a leak, and replace its worker.
 }
 

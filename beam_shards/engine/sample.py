@@ -146,7 +146,10 @@ def sample(job: Job, catalogs: Mapping[str, Catalog], scratch: str) -> tuple[Sch
     samples = {name: SplitSample(job, name, catalog, f"{scratch}/{name}") for name, catalog in catalogs.items()}
     callers = [part for split in job.spec.splits.values() for part in (*leaves(split.source), *split.transforms)]
     with undoing([caller.prepared() for caller in callers if isinstance(caller, Calls)], job.code.own_module):
-        return _settle(job, samples), samples
+        schema = _settle(job, samples)
+    for each in samples.values():
+        del each.batches  # It refers back to its sample, whose listing would then wait for the garbage collector.
+    return schema, samples
 
 
 def _settle(job: Job, samples: Mapping[str, SplitSample]) -> Schema:

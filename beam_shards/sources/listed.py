@@ -14,7 +14,7 @@ from beam_shards.storage.listing import File
 from beam_shards.tally import Reject
 
 _MOST_FILES_A_BATCH = 1024
-_LOCAL_BATCH_BYTES = 4 * BATCH_BYTES  # Enough photos to share the fixed cost of a batch.
+_LOCAL_BATCH_BYTES = 2 * BATCH_BYTES  # Enough photos to share the fixed cost of a batch.
 _REMOTE_BATCH_BYTES = 32 << 20  # Enough files to keep many requests in the air.
 
 

@@ -9,6 +9,7 @@ import functools
 import os
 import queue
 import threading
+from collections import deque
 
 KEPT_BYTES = 512 << 20
 """What each process may leave in the cache, so that a small dataset is still there when it is first read."""
@@ -28,11 +29,13 @@ class _Releaser:
             self._paths.put(path)
 
     def _work(self) -> None:
+        latest = deque[str](maxlen=3)
         while True:
-            # The file may have been moved or removed by now.
-            with contextlib.suppress(OSError), open(self._paths.get(), "rb", buffering=0) as file:
-                os.fdatasync(file)  # Only pages that are on the disk can go.
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            latest.append(self._paths.get())
+            # The first advice only sends a file to the disk. Its pages go at a later one, once they are there.
+            for path in latest:
+                with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:  # It may have moved by now.
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @functools.cache
