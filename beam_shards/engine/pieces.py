@@ -27,7 +27,9 @@ class Pieces:
             spelt, own_keys = [f"{_encode(piece)}," for piece in some], [(piece.key or "").encode() for piece in some]
             texts += "".join(spelt).encode()
             keys += b"".join(own_keys)
-            numbers.append(np.array([list(map(len, spelt)), list(map(len, own_keys)), [piece.size for piece in some]]))
+            numbers.append(
+                np.array([list(map(len, spelt)), list(map(len, own_keys)), [piece.size for piece in some]], np.int64)
+            )
             for field, name in {item for piece in some if piece.labels for item in piece.labels.items()}:
                 self.labels.setdefault(field, set()).add(name)
         text_sizes, key_sizes, sizes = np.hstack(numbers)

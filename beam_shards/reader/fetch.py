@@ -93,10 +93,11 @@ def _open(
             if on_damage is None:
                 raise fault from None
             faults[number] = fault
-    opened = opened.with_shards(shards)
-    if not faults and not reader.remote:  # Damage is to be met by every read, and remote indexes are to be let go.
-        reader.opened = opened
-    return opened
+    more = opened.with_shards(shards)
+    # Damage is to be met by every read, remote indexes are to be let go, and another thread may have begun anew.
+    if not faults and not reader.remote and reader.opened is opened:
+        reader.opened = more
+    return more
 
 
 def _unsound_runs(positions: Ints, table: Array) -> Iterator[tuple[int, int]]:
