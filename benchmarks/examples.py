@@ -51,8 +51,11 @@ def summarize(reader: str, source: str, kind: str, out: str) -> dict[str, Any]:
 
 
 def steady(reader: str, source: str, kind: str, count: int, out: str) -> dict[str, float]:
-    """Time whole epochs for at least a second, after a short warm-up."""
-    epoch = lookup(reader)(source, kind).epoch
+    return rate_of(lookup(reader)(source, kind).epoch, count)
+
+
+def rate_of(epoch: Callable[[int], Iterable[Any]], count: int) -> dict[str, float]:
+    """Time whole epochs of so many examples for at least a second, after a short warm-up."""
     deadline = None
     for _ in epoch(0):
         deadline = deadline or time.perf_counter() + 0.5

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -26,16 +27,12 @@ def parquet(source: str, out: str) -> None:
 
 
 def shard_bytes(source: str, out: str, count: int) -> dict[str, float]:
-    """Read a dataset's files straight through, with no parsing and no checksum."""
+    """Read a dataset's files straight through on every core, with no parsing and no checksum."""
+    from benchmarks.examples import rate_of  # It imports NumPy, which a bare copy must not pay for.
+
     paths = [path for path in Path(source).rglob("train-*") if path.suffix in (".tfrecord", ".tar")]
-    buffer = bytearray(1 << 18)
-    start = time.perf_counter()
-    for path in paths:
-        with path.open("rb", buffering=0) as file:
-            while file.readinto(buffer):
-                pass
-    seconds = time.perf_counter() - start
-    return {"seconds": seconds, "rate": count / seconds}
+    with ThreadPoolExecutor(parallel.CORES) as pool:
+        return rate_of(lambda _: pool.map(_read_through, paths), count)
 
 
 def decode_rate(source: str, out: str, count: int) -> dict[str, float]:
@@ -46,6 +43,13 @@ def decode_rate(source: str, out: str, count: int) -> dict[str, float]:
     decode(source, out)
     seconds = time.perf_counter() - start
     return {"seconds": seconds, "rate": count / seconds}
+
+
+def _read_through(path: Path) -> None:
+    buffer = bytearray(1 << 18)
+    with path.open("rb", buffering=0) as file:
+        while file.readinto(buffer):
+            pass
 
 
 def _concatenate(path: str, photos: list[Photo]) -> None:
