@@ -103,6 +103,13 @@ def test_tf_is_typed_shaped_and_reshuffled(mixed):
     assert sorted(first) == sorted(second) == list(range(25))
 
 
+def test_large_tf_batches_keep_their_values_while_later_ones_are_read(tmp_path):
+    pytest.importorskip("tensorflow")
+    rows = np.random.default_rng(0).integers(0, 1 << 30, (24, 20_000), np.int32)
+    ds = bs.load(build(tmp_path, [{"ids": row} for row in rows], shuffle=False).path)
+    assert np.array_equal(np.concatenate(list(ds.to_tf(4, x_keys="ids"))), rows)
+
+
 def test_any_schema_passes_through_every_adapter(tmp_path):
     for seed in range(12):
         features, examples = random_examples(seed, 12)

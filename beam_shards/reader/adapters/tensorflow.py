@@ -1,6 +1,7 @@
 """A `tf.data.Dataset` with the types and shapes that Keras needs."""
 
 import copy
+import ctypes
 import dataclasses
 import itertools
 import json
@@ -25,6 +26,9 @@ from beam_shards.reader.readable import BatchOptions, Readable
 tf = import_extra("tensorflow", "tf")
 
 _PROBES = 8
+_ALIGNMENT = 64
+_LARGE_BYTES = 128 << 10
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def to_tf(dataset: Readable, options: BatchOptions) -> Any:
@@ -47,18 +51,40 @@ def to_tf(dataset: Readable, options: BatchOptions) -> Any:
     epochs = Epochs(source.make_batches(whole))
 
     def generate() -> Iterator[Any]:
+        _keep_freed_memory_again()
         epochs.begin_pass()
         batches = epochs.batches
         for batch in batches.take(batches.step, 1, threads=True):
             batches.step += 1
             if batch is not None:
-                yield convert(batch)
+                yield tf.nest.map_structure(_aligned, convert(batch))
         epochs.end_pass()
 
     result = tf.data.Dataset.from_generator(generate, output_signature=signature)
     if epochs.batches.steps is not None and dataset.on_error == "raise":
         result = result.apply(tf.data.experimental.assert_cardinality(len(epochs.batches)))
     return result
+
+
+def _keep_freed_memory_again() -> None:
+    """Set by hand the bounds that `keep_freed_memory` leads glibc to.
+
+    TensorFlow's generator lowers one of them for the whole process. Each image would then be faulted in anew, which
+    takes longer than decoding it.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+def _aligned(array: Any) -> Any:
+    """Return an array that TensorFlow takes as it is. Its own large copies fragment the heap, which then grows."""
+    if array.nbytes < _LARGE_BYTES or array.dtype.hasobject or not array.ctypes.data % _ALIGNMENT:
+        return array
+    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    out = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    out[...] = array
+    return out
 
 
 def _collated(batch: Any) -> Any:
