@@ -26,7 +26,8 @@ def in_order(source: str, kind: str) -> Epochs:
 
 
 def by_index(source: str, kind: str) -> Epochs:
-    dataset = litdata.StreamingDataset(f"{source}/chunks")
+    # By default it would decode 256 neighbours for each record that is asked for.
+    dataset = litdata.StreamingDataset(f"{source}/chunks", batch_decode=0)
     return Epochs(lambda epoch: map(dataset.__getitem__, shuffled(len(dataset), epoch)))
 
 
