@@ -167,6 +167,13 @@ class TestParquet:
         assert len(got.pieces) >= 3
         assert (tmp_path / "scratch").exists() == copied
 
+    def test_many_large_row_groups_are_neither_copied_nor_shared(self, read, tmp_path, monkeypatch):
+        monkeypatch.setattr(parquet, "UNIT_BYTES", 1000)
+        got = read({"a.parquet": parquet_bytes({"n": range(40_000)}, row_group_size=1000)}, piece=1000)
+        assert got.rows == [{"n": n} for n in range(40_000)]
+        assert len(got.pieces) == 40
+        assert not (tmp_path / "scratch").exists()
+
     def test_a_copy_cut_between_batches_is_noticed(self, read, tmp_path):
         [piece] = read({"a.parquet.gz": gzip.compress(parquet_bytes({"n": range(99)}))}).pieces
         [copy] = (tmp_path / "scratch").iterdir()

@@ -28,6 +28,9 @@ _MOST_SHARES = 4
 """Arrow cannot start inside a row group, so each piece of one decodes the rows before its own too.
 Past this many pieces, that costs more than copying the group."""
 
+_ENOUGH_PIECES = 32
+"""A row group is read a batch at a time, so only idle workers are a reason to share it. These many keep them busy."""
+
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
 
 
@@ -116,8 +119,8 @@ class Parquet(Format):
 
     def cut(self, file: File, cut: Cut) -> Iterator[Part]:
         footer = self._footers[file]
-        # Sharing a row group wastes work, so it is done only as far as memory or idle workers need.
         share = min(UNIT_BYTES, max(cut.most_bytes, self._total_bytes // _MOST_SHARES + 1))
+        most = cut.most_bytes if cut.row_bytes else max(share, self._total_bytes // _ENOUGH_PIECES)
         row = 0
         for numbers in _runs(footer, cut):
             groups = [footer.groups[number] for number in numbers]
@@ -125,7 +128,7 @@ class Parquet(Format):
             weight = size + rows * cut.row_bytes
             whole = Extent(file.name, file.path, stop=rows, row=row)
             layout = {"groups": numbers, "step": min(map(_batch_rows, groups))}
-            count = min(rows, -(-weight // (cut.most_bytes if cut.row_bytes else share)))
+            count = min(rows, -(-weight // most))
             if footer.compressed or (count > _MOST_SHARES and size * count > _MOST_SHARES * share):
                 yield from self._copy(whole, layout, cut)
             else:
