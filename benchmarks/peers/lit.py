@@ -26,7 +26,7 @@ def in_order(source: str, kind: str) -> Epochs:
 
 
 def by_index(source: str, kind: str) -> Epochs:
-    # By default it would decode 256 neighbours for each record that is asked for.
+    # By default it decodes a window of neighbours with each record.
     dataset = litdata.StreamingDataset(f"{source}/chunks", batch_decode=0)
     return Epochs(lambda epoch: map(dataset.__getitem__, shuffled(len(dataset), epoch)))
 
