@@ -28,6 +28,7 @@ _MEASURED = 16
 _INFERRED_FROM = 128
 _MOST_READ = 1024  # Once anything has come through the filters.
 _MOST_BYTES = 1 << 20
+_FEWEST, _MOST_HELD_BYTES = 4, 64 << 20  # For huge examples, of which checking and measuring make several copies.
 
 
 class SplitSample:
@@ -89,13 +90,16 @@ class SplitSample:
 
     def take(self) -> None:
         wanted = _MEASURED if self.job.spec.features else _INFERRED_FROM
-        count = size = 0
+        count = size = in_arrays = 0
         for batch in filter(len, self.batches):
             self.made.append(batch)
             count += len(batch)
             lists = (to_list(values) for values in batch.columns.values() if isinstance(values, list | Stored))
             size += sum(len(v) if isinstance(v, bytes | str) else getattr(v, "nbytes", 0) for c in lists for v in c)
+            in_arrays += sum(getattr(values, "nbytes", 0) for values in batch.columns.values())
             if count >= wanted or (count >= _MEASURED and size >= _MOST_BYTES):
+                return
+            if count >= _FEWEST and size + in_arrays >= _MOST_HELD_BYTES:
                 return
 
     def check(self, schema: Schema) -> None:

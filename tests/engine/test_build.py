@@ -206,3 +206,19 @@ def test_examples_in_two_splits_are_reported(tmp_path):
         ("test", "val"): (1, [["x59", "v59"]]),
     }
     assert len(result.provenance["leaks"]) == 3
+
+
+def test_the_sample_holds_only_a_few_huge_examples(tmp_path, monkeypatch):
+    monkeypatch.setattr("beam_shards.engine.sample._MOST_HELD_BYTES", 1 << 20)
+    files = {f"{n}.bin": bytes([n]) * (5 << 20) for n in range(8)}
+    calls = tmp_path / "calls"
+
+    def noted(example):
+        with calls.open("a") as file:
+            file.write(".")
+        return example
+
+    source = bs.FileGroups(write_files(tmp_path / "in", files), data="*.bin")
+    result = build(tmp_path / "out", source, transforms=[bs.Map(noted)])
+    assert len(calls.read_text()) == 4 + 8
+    assert {f"{example['__key__']}.bin": example["data"] for example in bs.load(result.path)} == files

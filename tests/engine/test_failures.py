@@ -141,6 +141,7 @@ def test_a_killed_build_leaves_no_version_and_no_process_and_resumes(tmp_path, c
     write_files(tmp_path, {"counting.py": BUILDER})
     command = ["build", "counting.py", "--out", "out", "--workers", "2"]
     options = {"cwd": tmp_path, "env": {**os.environ, "PAUSE": "1"}, "stderr": subprocess.PIPE, "text": True}
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
     with subprocess.Popen([sys.executable, "-m", "beam_shards", *command], start_new_session=True, **options) as driver:
         try:
             wait_for(
