@@ -60,7 +60,9 @@ def run_local(job: Job, worker_count: int, beam_args: Sequence[str], show_progre
             try:
                 pipeline.run().wait_until_finish()
             except BaseException as error:
-                cause = workers.error or error
+                # Beam wraps even a Ctrl-C that comes while its own code runs.
+                interrupt = error.__context__ if isinstance(error.__context__, KeyboardInterrupt) else None
+                cause = workers.error or interrupt or error
                 # Our own errors say all that there is to say, and a dozen of Beam's frames would bury it.
                 if isinstance(cause, Error):
                     raise cause.with_traceback(None) from None

@@ -276,3 +276,12 @@ open("hooked", "a").write("x")
     # urllib3, which Beam imports, learns whether there is IPv6 by binding to loopback; it never listens.
     events = (tmp_path / "sockets").read_text().splitlines() if (tmp_path / "sockets").exists() else []
     assert set(events) <= {"socket.bind ('::1', 0)"}
+
+
+def test_ctrl_c_within_beams_own_code_stays_an_interrupt(tmp_path, monkeypatch):
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("apache_beam.metrics.Metrics.counter", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        build(tmp_path, [{"n": 1}])
