@@ -18,10 +18,11 @@ def decode(source: str, out: str, shorter: int = 0) -> None:
     """Decode each JPEG, halved as often as leaves `shorter` pixels if that is given. Other scales are slower."""
     import simplejpeg
 
-    side = min(simplejpeg.decode_jpeg_header(parallel.photos(source)[0].read())[:2])  # All have one size.
+    shards = parallel.photo_shards(source)
+    side = min(simplejpeg.decode_jpeg_header(shards[0][0].read())[:2])  # All have one size.
     least = next((side // shrink for shrink in (8, 4, 2) if 0 < shorter <= side // shrink), 0)
     function = partial(simplejpeg.decode_jpeg, min_height=least, min_width=least)
-    parallel.spread(_decode, [(function, shard) for shard in parallel.photo_shards(source)])
+    parallel.spread(_decode, [(function, shard) for shard in shards])
 
 
 def parquet(source: str, out: str) -> None:
