@@ -1,4 +1,6 @@
 from . import testing as testing
+from .audit.compare import diff as diff
+from .audit.verify import verify as verify
 from .builder import Builder as Builder
 from .engine.build import build as build
 from .engine.preview import preview as preview
@@ -31,10 +33,8 @@ from .features.time import Timestamp as Timestamp
 from .formats.recordio import RecordIO as RecordIO
 from .formats.tar import Tar as Tar
 from .formats.tfrecord import TFRecord as TFRecord
-from .reader.compare import diff as diff
+from .loading import load as load
 from .reader.dataset import Dataset as Dataset
-from .reader.load import load as load
-from .reader.verify import verify as verify
 from .sources.archive import Archive as Archive
 from .sources.combine import split as split
 from .sources.file_groups import FileGroups as FileGroups

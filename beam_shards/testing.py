@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
+from beam_shards.audit.verify import verify
 from beam_shards.batch import Example
 from beam_shards.builder import Builder
 from beam_shards.engine.build import build
 from beam_shards.errors import Error, some
 from beam_shards.formats.records import Records
-from beam_shards.reader.load import load
-from beam_shards.reader.verify import verify
+from beam_shards.loading import load
 
 __all__ = ["CheckError", "check_builder"]
 

@@ -13,7 +13,7 @@ from beam_shards.cli.output import echo_json, echo_lines, json_option
 @json_option
 def verify(dataset: str, as_json: bool) -> None:
     """Check every byte against the manifest and the indexes, and look for examples that are in two splits."""
-    from beam_shards.reader.verify import verify as verify_version
+    from beam_shards.audit.verify import verify as verify_version
     from beam_shards.report import findings
 
     hidden = not sys.stderr.isatty()
@@ -33,7 +33,7 @@ def verify(dataset: str, as_json: bool) -> None:
 @json_option
 def diff(a: str, b: str, keys: int, as_json: bool) -> None:
     """Show the keys added, removed and changed from version A to B, and what changed in schema, parameters and code."""
-    from beam_shards.reader.compare import diff as diff_versions
+    from beam_shards.audit.compare import diff as diff_versions
     from beam_shards.report import findings
 
     result = diff_versions(a, b, keys)

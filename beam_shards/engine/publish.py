@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from beam_shards import storage
+from beam_shards.audit.leaks import Leak, find_leaks
 from beam_shards.engine import secrets, versions
 from beam_shards.engine.check import SHOWN_REJECTS, rejects_error
 from beam_shards.engine.fingerprint import INPUTS
@@ -22,11 +23,10 @@ from beam_shards.engine.work import PLAN, Work
 from beam_shards.errors import BuildError
 from beam_shards.features.schema import Schema
 from beam_shards.formats.records import digest_of
-from beam_shards.reader import shard
-from beam_shards.reader.ahead import map_ahead
-from beam_shards.reader.cache import Cache
-from beam_shards.reader.leaks import Leak, find_leaks
-from beam_shards.reader.split import SplitReader
+from beam_shards.prefetch import map_ahead
+from beam_shards.reader.records import shard
+from beam_shards.reader.records.cache import Cache
+from beam_shards.reader.records.split import SplitReader
 from beam_shards.sidecars import stock
 from beam_shards.sidecars.manifest import (
     BUILD,

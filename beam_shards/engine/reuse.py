@@ -17,8 +17,8 @@ from beam_shards.batch import BATCH_BYTES
 from beam_shards.errors import NotFoundError
 from beam_shards.features.schema import Schema
 from beam_shards.formats.records import Records
+from beam_shards.loading import open_split, open_version
 from beam_shards.ragged import Array, Ints, Ragged
-from beam_shards.reader.load import open_split, open_version
 from beam_shards.sidecars.manifest import read_schema
 
 UNKNOWN = 0

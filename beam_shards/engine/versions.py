@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from beam_shards import storage
+from beam_shards.audit.compare import changed_parts
 from beam_shards.engine.fingerprint import BASE_LABELS, Fingerprint
 from beam_shards.engine.job import Job
 from beam_shards.engine.work import PLAN, Work
 from beam_shards.errors import NotFoundError, StorageError, VersionError
 from beam_shards.formats.registry import FORMATS
-from beam_shards.reader.compare import changed_parts
 from beam_shards.sidecars.manifest import (
     INDEX,
     MANIFEST,

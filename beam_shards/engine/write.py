@@ -25,7 +25,7 @@ from beam_shards.features.statistics import Statistics, merge
 from beam_shards.formats.base import Format
 from beam_shards.formats.records import Records, digest_terms
 from beam_shards.ragged import Array, Ragged, offsets_of
-from beam_shards.reader.shard import chunks
+from beam_shards.reader.records.shard import chunks
 from beam_shards.sidecars.index import row_type
 from beam_shards.sidecars.manifest import INDEX, File
 from beam_shards.storage import page_cache

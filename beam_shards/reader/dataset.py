@@ -12,15 +12,15 @@ import numpy as np
 from beam_shards import storage
 from beam_shards.batch import BATCH_BYTES, BATCH_ROWS, Example, batch_bytes
 from beam_shards.errors import OutOfRangeError, UnknownKeyError, UsageError
+from beam_shards.prefetch import map_ahead
 from beam_shards.ragged import Array, Ints, Ragged
 from beam_shards.reader import order
-from beam_shards.reader.ahead import map_ahead
-from beam_shards.reader.blocks import BLOCK_BYTES, read_by_blocks
-from beam_shards.reader.decoding import LARGE_RECORD_BYTES, Begun, Decoder, UndecodableError
-from beam_shards.reader.fetch import Raw, Skipped
+from beam_shards.reader.decode import LARGE_RECORD_BYTES, Begun, Decoder, UndecodableError
+from beam_shards.reader.plan import Division, Schedule
 from beam_shards.reader.readable import Batches, BatchOptions, Readable
-from beam_shards.reader.schedule import Division, Schedule
-from beam_shards.reader.split import SplitReader
+from beam_shards.reader.records.blocks import BLOCK_BYTES, read_by_blocks
+from beam_shards.reader.records.fetch import Raw, Skipped
+from beam_shards.reader.records.split import SplitReader
 from beam_shards.sidecars.manifest import Manifest
 
 _DECODED_ROWS = 16  # Decoded images are many times their records' size.

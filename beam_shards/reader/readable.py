@@ -11,8 +11,8 @@ from typing import Any, Self
 from beam_shards.batch import Example, keep_freed_memory
 from beam_shards.errors import UsageError, choices
 from beam_shards.features.schema import Schema
-from beam_shards.reader.decoding import Collation, Decoder
-from beam_shards.reader.fetch import OnDamage, Skipped
+from beam_shards.reader.decode import Collation, Decoder
+from beam_shards.reader.records.fetch import OnDamage, Skipped
 from beam_shards.transforms.base import Step, Transform
 from beam_shards.transforms.functions import Filter, Map
 

@@ -7,9 +7,9 @@ from beam_shards.errors import some
 from beam_shards.sizes import format_size
 
 if TYPE_CHECKING:
-    from beam_shards.reader.compare import Diff
-    from beam_shards.reader.leaks import Leak
-    from beam_shards.reader.verify import Verdict
+    from beam_shards.audit.compare import Diff
+    from beam_shards.audit.leaks import Leak
+    from beam_shards.audit.verify import Verdict
 
 _SHOWN_KEYS = 10
 

@@ -11,9 +11,9 @@ from beam_shards import storage
 from beam_shards.batch import Example
 from beam_shards.errors import CorruptDataError, MissingExtraError
 from beam_shards.features.statistics import merge
+from beam_shards.foreign.files import find_ours
+from beam_shards.loading import load
 from beam_shards.reader.dataset import Dataset
-from beam_shards.reader.foreign.files import find_ours
-from beam_shards.reader.load import load
 from beam_shards.reader.readable import Readable
 from beam_shards.report.description import Description, SplitDescription, describe_version
 from beam_shards.report.splits import split_names

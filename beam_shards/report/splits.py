@@ -5,8 +5,8 @@ import warnings
 
 from beam_shards import storage
 from beam_shards.errors import NotFoundError, UsageError, some
-from beam_shards.reader.foreign.files import choose, find_ours, list_files
-from beam_shards.reader.foreign.splits import ALL
+from beam_shards.foreign.files import choose, find_ours, list_files
+from beam_shards.foreign.splits import ALL
 from beam_shards.sidecars.manifest import find_version
 
 _MOST_FOLDERS = 50

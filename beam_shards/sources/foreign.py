@@ -16,14 +16,14 @@ from beam_shards.features.base import Feature, Stored, Values
 from beam_shards.features.schema import Schema
 from beam_shards.features.structured import Json
 from beam_shards.features.text import Bytes
+from beam_shards.foreign.files import ShardSet, choose
+from beam_shards.foreign.inventory import ForeignShard, take_inventory
+from beam_shards.foreign.layout import Layout, sift
+from beam_shards.foreign.reading import Reading, sample
+from beam_shards.foreign.scan import Chunk, Loss, scan, scan_blocks
+from beam_shards.foreign.survey import Survey
 from beam_shards.ragged import Ragged, offsets_of
-from beam_shards.reader.cache import Cache
-from beam_shards.reader.foreign.files import ShardSet, choose
-from beam_shards.reader.foreign.inventory import ForeignShard, take_inventory
-from beam_shards.reader.foreign.layout import Layout, sift
-from beam_shards.reader.foreign.reading import Reading, sample
-from beam_shards.reader.foreign.scan import Chunk, Loss, scan, scan_blocks
-from beam_shards.reader.foreign.survey import Survey
+from beam_shards.reader.records.cache import Cache
 from beam_shards.sources.base import Piece, piece_bytes
 from beam_shards.sources.rows import numbered_places
 from beam_shards.storage.compression import BLOCK_BYTES, CutError

@@ -13,9 +13,9 @@ from beam_shards.errors import UsageError
 from beam_shards.features.base import Feature, Stored, Values
 from beam_shards.features.label import ClassLabel
 from beam_shards.features.schema import Schema
+from beam_shards.foreign.files import find_ours, list_files
+from beam_shards.loading import open_split, open_version
 from beam_shards.ragged import Ragged
-from beam_shards.reader.foreign.files import find_ours, list_files
-from beam_shards.reader.load import open_split, open_version
 from beam_shards.sidecars.manifest import Version
 from beam_shards.sources.base import Catalog, Context, Piece, Source, piece_bytes
 from beam_shards.sources.foreign import Planner, read_pieces

@@ -13,9 +13,9 @@ import pytest
 from click.testing import CliRunner
 
 import beam_shards as bs
+from beam_shards.audit import compare
 from beam_shards.cli.main import main
 from beam_shards.engine.code import CodeReader
-from beam_shards.reader import compare
 from tests.support import build, cli, image_folder, picture, published, rows, write_files
 
 BUILDER = """

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import beam_shards as bs
-from beam_shards.reader.foreign import inventory
+from beam_shards.foreign import inventory
 from tests.foreign.makers import flipped, tar, tfrecord
 from tests.support import build, write_files
 

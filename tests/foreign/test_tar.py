@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import beam_shards as bs
-from beam_shards.reader.foreign import tar as layout
+from beam_shards.foreign import tar as layout
 from tests.foreign.makers import npy, plain, sparse_tar, tar, twice_extended_tar, wav
 from tests.support import by_key, picture
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import beam_shards as bs
+from beam_shards.prefetch import map_ahead
 from beam_shards.reader import order
-from beam_shards.reader.ahead import map_ahead
-from beam_shards.reader.schedule import Division, Schedule
+from beam_shards.reader.plan import Division, Schedule
 from tests.support import build, picture
 
 

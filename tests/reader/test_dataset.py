@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import beam_shards as bs
-from beam_shards.reader import handle
+from beam_shards.reader.records import handle
 from beam_shards.sidecars import index
 from tests.support import build, picture
 from tests.values import bits

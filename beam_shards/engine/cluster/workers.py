@@ -11,7 +11,7 @@ from beam_shards.engine.cluster.failures import marking
 from beam_shards.engine.cluster.wheel import PACKAGE
 from beam_shards.engine.messages import Unit
 from beam_shards.engine.workers import Workers
-from beam_shards.reader.ahead import usable_cores
+from beam_shards.prefetch import usable_cores
 
 # A runner may give a process dozens of threads. Units beyond the cores would each hold their buffers and gain nothing.
 _turns = threading.BoundedSemaphore(max(usable_cores(), 2))

@@ -20,7 +20,7 @@ from beam_shards.features.text import Bytes, Text
 from beam_shards.features.time import Timestamp
 from beam_shards.ragged import Ragged
 from beam_shards.reader.adapters.epochs import Epochs
-from beam_shards.reader.decoding import stack_columns
+from beam_shards.reader.decode import stack_columns
 from beam_shards.reader.readable import BatchOptions, Readable
 
 tf = import_extra("tensorflow", "tf")

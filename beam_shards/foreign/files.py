@@ -7,12 +7,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 from beam_shards import storage
 from beam_shards.errors import CorruptDataError, NotFoundError, UsageError, choices, some
+from beam_shards.foreign.layout import Layout
+from beam_shards.foreign.recordio import AnyRecordIO
+from beam_shards.foreign.splits import SPLIT_WORDS, of_split
+from beam_shards.foreign.tar import AnyTar
+from beam_shards.foreign.tfrecord import AnyTFRecord
 from beam_shards.media import audio, image
-from beam_shards.reader.foreign.layout import Layout
-from beam_shards.reader.foreign.recordio import AnyRecordIO
-from beam_shards.reader.foreign.splits import SPLIT_WORDS, of_split
-from beam_shards.reader.foreign.tar import AnyTar
-from beam_shards.reader.foreign.tfrecord import AnyTFRecord
 from beam_shards.sidecars.manifest import Version, find_version
 from beam_shards.storage import listing
 from beam_shards.storage.compression import BrokenError, codec_of, expand

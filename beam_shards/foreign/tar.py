@@ -18,12 +18,12 @@ from beam_shards.features.schema import Schema
 from beam_shards.features.structured import Json
 from beam_shards.features.tensor import Scalar, Tensor
 from beam_shards.features.text import Bytes, Text
+from beam_shards.foreign.layout import Layout, encoded, fault_of, stored_name
+from beam_shards.foreign.survey import Seen, Survey, checked_text, distinct, is_text
 from beam_shards.formats.members import DECODERS, read_member
 from beam_shards.formats.records import MOST_RECORD_BYTES
 from beam_shards.formats.tar import Tar
 from beam_shards.ragged import Array, Ints, Ragged
-from beam_shards.reader.foreign.layout import Layout, encoded, fault_of, stored_name
-from beam_shards.reader.foreign.survey import Seen, Survey, checked_text, distinct, is_text
 from beam_shards.storage.compression import BrokenError, expand
 
 MOST_EXPANDED_BYTES = 256 << 20

@@ -8,8 +8,8 @@ import numpy as np
 
 from beam_shards import storage
 from beam_shards.errors import CorruptDataError
+from beam_shards.foreign.layout import Layout
 from beam_shards.ragged import Array, Ragged, offsets_of
-from beam_shards.reader.foreign.layout import Layout
 from beam_shards.storage.compression import BrokenError
 
 

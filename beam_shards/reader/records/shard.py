@@ -12,8 +12,8 @@ import numpy as np
 from beam_shards import kernels, storage
 from beam_shards.errors import CorruptDataError, NotFoundError
 from beam_shards.ragged import Array, Ints
-from beam_shards.reader.cache import Cache
-from beam_shards.reader.handle import Handle
+from beam_shards.reader.records.cache import Cache
+from beam_shards.reader.records.handle import Handle
 from beam_shards.sidecars.manifest import File, damaged
 from beam_shards.storage.base import Writer
 

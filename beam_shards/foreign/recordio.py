@@ -14,10 +14,10 @@ from beam_shards.features.numbers import cast
 from beam_shards.features.schema import Schema
 from beam_shards.features.tensor import Scalar, Tensor
 from beam_shards.features.text import Bytes, Text
+from beam_shards.foreign.layout import Layout, encoded, fault_of
+from beam_shards.foreign.survey import Seen, Survey, checked_text, common_size
 from beam_shards.formats.recordio import RecordIO, split_payloads, unframe
 from beam_shards.ragged import Array, Ints, Ragged
-from beam_shards.reader.foreign.layout import Layout, encoded, fault_of
-from beam_shards.reader.foreign.survey import Seen, Survey, checked_text, common_size
 from beam_shards.storage.compression import BrokenError
 
 

@@ -17,9 +17,9 @@ from beam_shards.features.schema import Schema
 from beam_shards.formats.base import Decode, Format
 from beam_shards.formats.registry import format_from_json
 from beam_shards.ragged import Array, Ints, Ragged, offsets_of
-from beam_shards.reader.cache import Cache
-from beam_shards.reader.fetch import OnDamage, Raw, fetch
-from beam_shards.reader.shard import OpenShard, OpenShards, Shard
+from beam_shards.reader.records.cache import Cache
+from beam_shards.reader.records.fetch import OnDamage, Raw, fetch
+from beam_shards.reader.records.shard import OpenShard, OpenShards, Shard
 from beam_shards.sidecars import index
 from beam_shards.sidecars.manifest import MANIFEST, File, Version
 

@@ -15,12 +15,12 @@ from beam_shards.features.schema import Schema
 from beam_shards.features.structured import Json, Nested
 from beam_shards.features.tensor import Scalar, Tensor
 from beam_shards.features.text import Bytes, Text
+from beam_shards.foreign.layout import Layout, encoded, fault_of, stored_name
+from beam_shards.foreign.survey import Seen, Survey, checked_text, common_size, distinct, is_text
 from beam_shards.formats.example import KINDS, Parsed
 from beam_shards.formats.records import MOST_RECORD_BYTES
 from beam_shards.formats.tfrecord import TFRecord, unframe
 from beam_shards.ragged import Array, Ints, Ragged, offsets_of, ranges
-from beam_shards.reader.foreign.layout import Layout, encoded, fault_of, stored_name
-from beam_shards.reader.foreign.survey import Seen, Survey, checked_text, common_size, distinct, is_text
 from beam_shards.storage.compression import BrokenError
 
 STEPS = "/steps"

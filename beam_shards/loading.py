@@ -9,15 +9,15 @@ from beam_shards import storage
 from beam_shards.errors import NotFoundError, UsageError, choices
 from beam_shards.features.base import Feature
 from beam_shards.features.schema import Schema
-from beam_shards.reader.cache import Cache
+from beam_shards.foreign.files import choose, find_ours, list_files
+from beam_shards.foreign.indexed import ForeignReader
+from beam_shards.foreign.reading import Reading, sample
+from beam_shards.foreign.scan import scan
+from beam_shards.foreign.stream import Stream
 from beam_shards.reader.dataset import Dataset
-from beam_shards.reader.decoding import Decoder
-from beam_shards.reader.foreign.files import choose, find_ours, list_files
-from beam_shards.reader.foreign.indexed import ForeignReader
-from beam_shards.reader.foreign.reading import Reading, sample
-from beam_shards.reader.foreign.scan import scan
-from beam_shards.reader.foreign.stream import Stream
-from beam_shards.reader.split import SplitReader
+from beam_shards.reader.decode import Decoder
+from beam_shards.reader.records.cache import Cache
+from beam_shards.reader.records.split import SplitReader
 from beam_shards.sidecars.manifest import Version, find_version, read_schema
 
 _BOUND = r"\s*(-?\d+|-?\d*\.?\d+%)?\s*"

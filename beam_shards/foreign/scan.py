@@ -9,13 +9,13 @@ import numpy as np
 from beam_shards import storage
 from beam_shards.batch import BATCH_BYTES, BATCH_ROWS, numbered_keys
 from beam_shards.errors import CorruptDataError
+from beam_shards.foreign.files import compression_of
+from beam_shards.foreign.layout import TOO_LARGE, Layout, sift
+from beam_shards.foreign.scattered import KeyWatch, regrouped
+from beam_shards.foreign.survey import Survey
 from beam_shards.formats.records import MOST_RECORD_BYTES
 from beam_shards.ragged import Ragged
-from beam_shards.reader.fetch import Skipped
-from beam_shards.reader.foreign.files import compression_of
-from beam_shards.reader.foreign.layout import TOO_LARGE, Layout, sift
-from beam_shards.reader.foreign.scattered import KeyWatch, regrouped
-from beam_shards.reader.foreign.survey import Survey
+from beam_shards.reader.records.fetch import Skipped
 from beam_shards.storage.compression import BrokenError, CutError, expand
 from beam_shards.storage.listing import File
 

@@ -7,9 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from beam_shards.ragged import Ints, Ragged
-from beam_shards.reader.fetch import OnDamage, Raw
 from beam_shards.reader.order import WINDOW_BLOCKS
-from beam_shards.reader.split import SplitReader
+from beam_shards.reader.records.fetch import OnDamage, Raw
+from beam_shards.reader.records.split import SplitReader
 
 BLOCK_BYTES = 4 << 20
 

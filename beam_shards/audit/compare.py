@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from beam_shards import storage
+from beam_shards.loading import open_split, open_version
+from beam_shards.prefetch import map_ahead
 from beam_shards.ragged import Array, Ragged
-from beam_shards.reader.ahead import map_ahead
-from beam_shards.reader.load import open_split, open_version
-from beam_shards.reader.split import SplitReader
+from beam_shards.reader.records.split import SplitReader
 from beam_shards.sidecars.manifest import read_provenance, read_schema
 
 RECORDS_A_PASS = 4_000_000

@@ -16,15 +16,15 @@ import numpy as np
 
 from beam_shards import kernels, storage
 from beam_shards.errors import CorruptDataError
-from beam_shards.reader.ahead import map_ahead, usable_cores
-from beam_shards.reader.cache import Cache
-from beam_shards.reader.foreign.files import compression_of
-from beam_shards.reader.foreign.layout import Layout
-from beam_shards.reader.foreign.scan import Chunk, Loss, scan
-from beam_shards.reader.foreign.scattered import ScatteredError
-from beam_shards.reader.foreign.survey import Survey
-from beam_shards.reader.handle import Handle
-from beam_shards.reader.shard import OpenShard, Shard, chunks
+from beam_shards.foreign.files import compression_of
+from beam_shards.foreign.layout import Layout
+from beam_shards.foreign.scan import Chunk, Loss, scan
+from beam_shards.foreign.scattered import ScatteredError
+from beam_shards.foreign.survey import Survey
+from beam_shards.prefetch import map_ahead, usable_cores
+from beam_shards.reader.records.cache import Cache
+from beam_shards.reader.records.handle import Handle
+from beam_shards.reader.records.shard import OpenShard, Shard, chunks
 from beam_shards.sidecars import index
 from beam_shards.storage.base import Writer
 from beam_shards.storage.listing import File

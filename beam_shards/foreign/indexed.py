@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from beam_shards import storage
 from beam_shards.features.schema import Schema
+from beam_shards.foreign.files import ShardSet
+from beam_shards.foreign.inventory import ForeignShard, take_inventory
+from beam_shards.foreign.reading import Reading
+from beam_shards.foreign.survey import Survey
 from beam_shards.ragged import Ragged
-from beam_shards.reader.cache import Cache
-from beam_shards.reader.fetch import Raw, Skipped
-from beam_shards.reader.foreign.files import ShardSet
-from beam_shards.reader.foreign.inventory import ForeignShard, take_inventory
-from beam_shards.reader.foreign.reading import Reading
-from beam_shards.reader.foreign.survey import Survey
-from beam_shards.reader.split import SplitReader
+from beam_shards.reader.records.cache import Cache
+from beam_shards.reader.records.fetch import Raw, Skipped
+from beam_shards.reader.records.split import SplitReader
 
 
 class ForeignReader(SplitReader):

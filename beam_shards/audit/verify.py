@@ -8,15 +8,15 @@ from typing import TypedDict
 import numpy as np
 
 from beam_shards import storage
+from beam_shards.audit.leaks import Leak, find_leaks
 from beam_shards.batch import BATCH_BYTES
 from beam_shards.errors import CorruptDataError, NotFoundError
 from beam_shards.formats.records import digest_of, digest_terms
-from beam_shards.reader.ahead import map_ahead, usable_cores
-from beam_shards.reader.fetch import Skipped
-from beam_shards.reader.leaks import Leak, find_leaks
-from beam_shards.reader.load import open_split, open_version
-from beam_shards.reader.shard import measure
-from beam_shards.reader.split import SplitReader
+from beam_shards.loading import open_split, open_version
+from beam_shards.prefetch import map_ahead, usable_cores
+from beam_shards.reader.records.fetch import Skipped
+from beam_shards.reader.records.shard import measure
+from beam_shards.reader.records.split import SplitReader
 from beam_shards.sidecars.manifest import File, Version, all_files
 
 

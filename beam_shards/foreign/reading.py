@@ -10,12 +10,12 @@ from beam_shards.errors import NotFoundError, SchemaError, UsageError, choices
 from beam_shards.features.base import Feature
 from beam_shards.features.label import ClassLabel
 from beam_shards.features.schema import Schema
+from beam_shards.foreign.files import LAYOUTS
+from beam_shards.foreign.layout import Layout, sift
+from beam_shards.foreign.scan import Chunk, Loss
+from beam_shards.foreign.survey import Survey
 from beam_shards.ragged import Ragged
-from beam_shards.reader.decoding import UndecodableError
-from beam_shards.reader.foreign.files import LAYOUTS
-from beam_shards.reader.foreign.layout import Layout, sift
-from beam_shards.reader.foreign.scan import Chunk, Loss
-from beam_shards.reader.foreign.survey import Survey
+from beam_shards.reader.decode import UndecodableError
 from beam_shards.storage.listing import File
 
 _SAMPLED_SHARDS = 3

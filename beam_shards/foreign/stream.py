@@ -12,15 +12,15 @@ import xxhash
 from beam_shards import storage
 from beam_shards.batch import BATCH_ROWS, Example
 from beam_shards.errors import UsageError
+from beam_shards.foreign.files import ShardSet
+from beam_shards.foreign.reading import Reading
+from beam_shards.foreign.scan import Chunk, Loss, scan
+from beam_shards.prefetch import chain_ahead, map_ahead
 from beam_shards.ragged import Array, Ints, Ragged
-from beam_shards.reader.ahead import chain_ahead, map_ahead
-from beam_shards.reader.decoding import Begun, Decoder, UndecodableError
-from beam_shards.reader.fetch import Skipped
-from beam_shards.reader.foreign.files import ShardSet
-from beam_shards.reader.foreign.reading import Reading
-from beam_shards.reader.foreign.scan import Chunk, Loss, scan
+from beam_shards.reader.decode import Begun, Decoder, UndecodableError
 from beam_shards.reader.order import SHUFFLE_VERSION, check_resumable, epoch_seed, permute
 from beam_shards.reader.readable import Batches, BatchOptions, Readable
+from beam_shards.reader.records.fetch import Skipped
 
 _SHARDS_AHEAD, _CHUNKS_AHEAD = 4, 4
 _DECODED_ROWS = 16

@@ -6,9 +6,9 @@ from typing import TypedDict
 
 import numpy as np
 
+from beam_shards.audit.compare import found_in, hashes_and_keys, shares
 from beam_shards.ragged import Ragged
-from beam_shards.reader.compare import found_in, hashes_and_keys, shares
-from beam_shards.reader.split import SplitReader
+from beam_shards.reader.records.split import SplitReader
 
 _SHOWN = 5
 

@@ -10,12 +10,12 @@ import numpy as np
 from beam_shards import kernels, storage
 from beam_shards.errors import CorruptDataError, NotFoundError
 from beam_shards.ragged import Array, Ints, Ragged
-from beam_shards.reader.handle import LOST
-from beam_shards.reader.shard import OpenShard, OpenShards
+from beam_shards.reader.records.handle import LOST
+from beam_shards.reader.records.shard import OpenShard, OpenShards
 from beam_shards.sidecars.manifest import damaged
 
 if TYPE_CHECKING:
-    from beam_shards.reader.split import SplitReader
+    from beam_shards.reader.records.split import SplitReader
 
 
 class Skipped(NamedTuple):

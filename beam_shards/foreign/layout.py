@@ -14,10 +14,10 @@ from beam_shards.batch import KEY
 from beam_shards.errors import CorruptDataError, SchemaError
 from beam_shards.features.base import Feature
 from beam_shards.features.schema import Schema
+from beam_shards.foreign.survey import Seen, Survey
 from beam_shards.formats.base import Decode, Format
 from beam_shards.formats.records import MOST_RECORD_BYTES
 from beam_shards.ragged import Array, Ints, Ragged
-from beam_shards.reader.foreign.survey import Seen, Survey
 from beam_shards.storage.compression import BrokenError, CutError
 
 T = TypeVar("T")

@@ -14,8 +14,8 @@ from beam_shards.features.base import Padded
 from beam_shards.features.image import Image
 from beam_shards.features.padding import stack_any
 from beam_shards.features.schema import Schema
+from beam_shards.prefetch import usable_cores
 from beam_shards.ragged import Ragged
-from beam_shards.reader.ahead import usable_cores
 from beam_shards.transforms.base import Run, Step, Steps, runs_for
 from beam_shards.transforms.functions import Calls
 
