@@ -60,10 +60,10 @@ def check_builder(builder: Builder | type[Builder], limit: int | None = 32) -> d
 def _stored(path: Path, split: str, format: str) -> _Values:
     """Return each value by its key and field, as bytes, which tell even two kinds of NaN apart."""
     reader = load(path, split, format=format).reader
-    raw, values = reader.read(np.arange(len(reader))), _Values()
-    for field, column in reader.columns(raw, list(reader.schema)).items():
-        payloads = Records(reader.schema.only([field]), raw.keys, {field: column}).payloads.to_bytes()
-        values |= {(key, field): payload for key, payload in zip(raw.keys.to_texts(), payloads, strict=True)}
+    rows, values = reader.read(np.arange(len(reader))), _Values()
+    for field, column in rows.columns(list(reader.schema)).items():
+        payloads = Records(reader.schema.only([field]), rows.keys, {field: column}).payloads.to_bytes()
+        values |= {(key, field): payload for key, payload in zip(rows.keys.to_texts(), payloads, strict=True)}
     return values
 
 

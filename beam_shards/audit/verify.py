@@ -14,7 +14,7 @@ from beam_shards.errors import CorruptDataError, NotFoundError
 from beam_shards.formats.records import digest_of, digest_terms
 from beam_shards.loading import open_split, open_version
 from beam_shards.prefetch import map_ahead, usable_cores
-from beam_shards.reader.records.fetch import Skipped
+from beam_shards.reader.records.base import Skipped
 from beam_shards.reader.records.shard import measure
 from beam_shards.reader.records.split import SplitReader
 from beam_shards.sidecars.manifest import File, Version, all_files
@@ -89,7 +89,7 @@ def _harmed_keys(reader: SplitReader, number: int) -> Iterator[str]:
         keys = reader.read_index(number)[1].to_texts()
     except CorruptDataError:
         return
-    first, step = int(reader.starts[number]), max(BATCH_BYTES // reader.record_bytes, 1)
+    first, step = int(reader.shard_starts[number]), max(BATCH_BYTES // reader.record_bytes, 1)
     for row in range(0, len(keys), step):
         skipped: list[Skipped] = []
         reader.read(first + np.arange(row, min(row + step, len(keys))), skipped.extend)

@@ -70,7 +70,7 @@ def _shard_lines(reader: SplitReader, number: int) -> Iterator[bytes]:
     yield dali.tar_heading(count)
     step = max(4 * BATCH_BYTES // reader.record_bytes, 1)
     for row in range(0, count, step):
-        positions = reader.starts[number] + np.arange(row, min(row + step, count))
+        positions = reader.shard_starts[number] + np.arange(row, min(row + step, count))
         yield dali.tar_lines(reader.read(positions).records, bounds[row])
 
 
@@ -78,5 +78,7 @@ def _joint_recordio_lines(reader: SplitReader) -> Iterator[bytes]:
     """DALI takes many .rec files but only one index, whose offsets run on from each file into the next."""
     offset = 0
     for number, shard in enumerate(reader.shards):
-        yield dali.recordio_lines([offset + bound for bound in _bounds(reader, number)], int(reader.starts[number]))
+        yield dali.recordio_lines(
+            [offset + bound for bound in _bounds(reader, number)], int(reader.shard_starts[number])
+        )
         offset += shard.file["size"]

@@ -90,7 +90,7 @@ class Base:
         step = max(BATCH_BYTES // self._reader.record_bytes, 1)
         for start in range(0, len(positions), step):
             raw = self._reader.read(positions[start : start + step])
-            columns = self._reader.columns(raw, list(schema))
+            columns = raw.columns(list(schema))
             for name, label in schema.labels.items():  # By name, as the table may be open again.
                 ids, names = columns[name], Ragged.of_texts(self._reader.schema.labels[name].names or ())
                 named = Ragged.of_offsets(names[ids.flat()], np.append(0, ids.lengths.cumsum()), ids.present)

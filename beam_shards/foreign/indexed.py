@@ -1,17 +1,19 @@
 """Local shards behind the reader of our own."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 
 from beam_shards import storage
+from beam_shards.errors import NotFoundError
 from beam_shards.features.schema import Schema
 from beam_shards.foreign.files import ShardSet
 from beam_shards.foreign.inventory import ForeignShard, take_inventory
 from beam_shards.foreign.reading import Reading
 from beam_shards.foreign.survey import Survey
 from beam_shards.ragged import Ragged
+from beam_shards.reader.records.base import ReplacedError, Skipped
 from beam_shards.reader.records.cache import Cache
-from beam_shards.reader.records.fetch import Raw, Skipped
 from beam_shards.reader.records.split import SplitReader
 
 
@@ -28,10 +30,19 @@ class ForeignReader(SplitReader):
                 raise shard.losses[0].error(shard.path)
             self.lost += [loss.skipped(shard.path) for loss in shard.losses]
             shards.append(shard)
+        self._files = found.files
         self.reading = Reading(found.layout, Survey.total(shard.survey for shard in shards), declared, sampled=False)
         self.reading.check(path)
         layout = dataclasses.replace(found.layout, copied=not any(shard.in_place for shard in shards))
         super().__init__(shards, self.reading.schema, layout, [layout.name], store, cache)
 
-    def columns(self, raw: Raw, fields: Sequence[str]) -> dict[str, Ragged]:
-        return self.reading.columns(raw.keys, raw.records, fields)
+    def columns(self, records: Ragged, fields: Sequence[str]) -> dict[str, Ragged]:
+        return self.reading.columns(records, fields)
+
+    def check_not_replaced(self, numbers: set[int]) -> None:
+        for file in (self._files[number] for number in numbers):
+            with contextlib.suppress(NotFoundError):  # A shard that is missing is damage.
+                if self.store.stat(file.path).stamp != file.stamp:
+                    raise ReplacedError(
+                        f"{storage.redact(file.path)} was replaced or changed while it was being read; load it again"
+                    )

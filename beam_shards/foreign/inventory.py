@@ -100,6 +100,11 @@ class ForeignShard(Shard):
         path = self.path if self.in_place else cache.file(_name("records", self.layout, self.source), copy)
         return OpenShard(self.open_index(store, cache), Handle(storage.at(path), path))
 
+    def discard_copy(self, store: storage.Store, cache: Cache) -> bool:
+        if not self.in_place:
+            cache.discard(_name("records", self.layout, self.source))
+        return not self.in_place
+
     def cuts(self, store: storage.Store, cache: Cache, piece_bytes: int) -> Iterator[tuple[int, int, int]]:
         """Yield the first row, the start and the stop of each stretch of whole records of about this size."""
         read, row_type = self.open_index(store, cache), index.row_type([self.layout.name])

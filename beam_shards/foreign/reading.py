@@ -15,7 +15,7 @@ from beam_shards.foreign.layout import Layout, sift
 from beam_shards.foreign.scan import Chunk, Loss
 from beam_shards.foreign.survey import Survey
 from beam_shards.ragged import Ragged
-from beam_shards.reader.decode import UndecodableError
+from beam_shards.reader.records.base import UndecodableError
 from beam_shards.storage.listing import File
 
 _SAMPLED_SHARDS = 3
@@ -76,12 +76,11 @@ class Reading:
         decode = self.layout.decoder(self.schema, fields)
         return sift(lambda rows: decode(records[rows]), 0, len(records))
 
-    def columns(self, keys: Ragged, records: Ragged, fields: Sequence[str]) -> dict[str, Ragged]:
+    def columns(self, records: Ragged, fields: Sequence[str]) -> dict[str, Ragged]:
         parts = []
         for rows, part in self.parts(records, fields):
             if isinstance(part, str):
-                (key,) = keys[rows].to_texts()
-                raise UndecodableError(key, f"example {key!r}: {part}")
+                raise UndecodableError(rows.start, part)
             parts.append(part)
         return {name: Ragged.concat([part[name] for part in parts]) for name in fields}
 

@@ -15,7 +15,7 @@ from beam_shards.foreign.scattered import KeyWatch, regrouped
 from beam_shards.foreign.survey import Survey
 from beam_shards.formats.records import MOST_RECORD_BYTES
 from beam_shards.ragged import Ragged
-from beam_shards.reader.records.fetch import Skipped
+from beam_shards.reader.records.base import Skipped
 from beam_shards.storage.compression import BrokenError, CutError, expand
 from beam_shards.storage.listing import File
 

@@ -1,10 +1,8 @@
 """Remote shards, read in order as they arrive."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -15,32 +13,44 @@ from beam_shards.errors import UsageError
 from beam_shards.foreign.files import ShardSet
 from beam_shards.foreign.reading import Reading
 from beam_shards.foreign.scan import Chunk, Loss, scan
-from beam_shards.prefetch import chain_ahead, map_ahead
+from beam_shards.prefetch import chain_ahead
 from beam_shards.ragged import Array, Ints, Ragged
-from beam_shards.reader.decode import Begun, Decoder, UndecodableError
-from beam_shards.reader.order import SHUFFLE_VERSION, check_resumable, epoch_seed, permute
-from beam_shards.reader.readable import Batches, BatchOptions, Readable
-from beam_shards.reader.records.fetch import Skipped
+from beam_shards.reader.cursor import Cursor
+from beam_shards.reader.decode import DecodedRows, Decoder, Decoding
+from beam_shards.reader.epoch import Epoch
+from beam_shards.reader.options import BatchOptions
+from beam_shards.reader.order import permute
+from beam_shards.reader.plan import Division
+from beam_shards.reader.readable import DECODED_ROWS, Readable
+from beam_shards.reader.records.base import already_read
 
 _SHARDS_AHEAD, _CHUNKS_AHEAD = 4, 4
-_DECODED_ROWS = 16
 
 
 class Part(NamedTuple):
-    """Records, each with the number of its shard and its row there."""
+    """Records of a stream, each with the number of its shard and its row there. They are `StoredRows`."""
 
+    stream: "Stream"
     shards: Ints
     rows: Ints
     keys: Ragged
     records: Ragged
 
+    def columns(self, fields: Sequence[str]) -> dict[str, Ragged]:
+        return self.stream.reading.columns(self.records, fields)
+
     def select(self, rows: slice | Array) -> "Part":
-        return Part(self.shards[rows], self.rows[rows], self.keys[rows], self.records[rows])
+        return Part(self.stream, self.shards[rows], self.rows[rows], self.keys[rows], self.records[rows])
+
+    def origin(self, row: int) -> tuple[str, int]:
+        return self.stream.files[self.shards[row]].path, int(self.rows[row])
 
     @classmethod
     def concat(cls, parts: Sequence["Part"]) -> "Part":
-        shards, rows, keys, records = zip(*parts, strict=True)
-        return cls(np.concatenate(shards), np.concatenate(rows), Ragged.concat(keys), Ragged.concat(records))
+        streams, shards, rows, keys, records = zip(*parts, strict=True)
+        return cls(
+            streams[0], np.concatenate(shards), np.concatenate(rows), Ragged.concat(keys), Ragged.concat(records)
+        )
 
 
 class Share(NamedTuple):
@@ -74,14 +84,16 @@ class Stream(Readable):
         return f"<Stream {storage.redact(self.path)} {self.split}: {len(self.files):,} shards of {self.schema}>"
 
     def __iter__(self) -> Iterator[Example]:
-        decodes = self.decoder.decodes_media
-        parts = _batched(self.read(Share(list(range(len(self.files))))), _DECODED_ROWS if decodes else BATCH_ROWS // 4)
-        epoch = self.epoch
-        for begun in self.begin_each(parts, self.decoder, 0, epoch, True, threads=True):
-            yield from self.decoder.examples(begun, 0, epoch)
+        size = DECODED_ROWS if self.decoder.decodes_media else BATCH_ROWS // 4
+        parts = _batched(self.read(Share(list(range(len(self.files))))), size)
+        return self._examples(map(already_read, parts), self.decoder.threads(0))
 
-    def make_batches(self, options: BatchOptions, lanes: int = 1) -> "StreamBatches":
-        return StreamBatches(self, options, lanes)
+    @property
+    def identity(self) -> str:
+        return xxhash.xxh3_64_hexdigest(repr([(file.name, file.size) for file in self.files]).encode())
+
+    def open_epoch(self, options: BatchOptions, cursor: Cursor, workers: int = 1) -> "StreamEpoch":
+        return StreamEpoch(self, options, cursor, workers)
 
     def read(self, share: Share) -> Iterator[Part]:
         for number, item in chain_ahead(map(self._scan, share.shards), _SHARDS_AHEAD, _CHUNKS_AHEAD):
@@ -92,7 +104,7 @@ class Stream(Readable):
                 self.note_skipped([item.skipped(path)])
                 continue
             rows = np.arange(item.row, item.row + len(item.keys))
-            part = Part(np.full(len(rows), number), rows, item.keys, item.records)
+            part = Part(self, np.full(len(rows), number), rows, item.keys, item.records)
             yield part.select(rows % share.sharers == share.remainder)
 
     def _scan(self, number: int) -> Iterator[tuple[int, Chunk | Loss]]:
@@ -101,104 +113,65 @@ class Stream(Readable):
                 self.reading.check_later(self.files[number].path, item, self._fields)
             yield number, item
 
-    def begin_each(
-        self, parts: Iterable[Part], decoder: Decoder, seed: int, epoch: int, rows: bool, threads: bool
-    ) -> Iterator[Begun]:
-        count = decoder.threads(0) if threads else 1
-        return map_ahead(partial(self._begin, decoder, seed, epoch, rows), parts, count)
 
-    def _begin(self, decoder: Decoder, seed: int, epoch: int, rows: bool, part: Part) -> Begun:
-        while True:
-            try:
-                columns = self.reading.columns(part.keys, part.records, decoder.schema.names)
-                return decoder.begin(part.keys, columns, seed, epoch, rows)
-            except UndecodableError as error:
-                row = part.keys.to_texts().index(error.key)
-                path = storage.redact(self.files[part.shards[row]].path)
-                if self.on_error == "raise":
-                    raise UndecodableError(error.key, f"{path}, {error}") from None
-                self.note_skipped([Skipped(path, error.key, int(part.rows[row]), f"{path}, {error}")])
-                part = part.select(np.arange(len(part.rows)) != row)
-
-
-class StreamBatches(Batches):
+class StreamEpoch(Epoch):
     """Each loader worker of each rank reads its own shards. Only `steps` makes their epochs equally long."""
 
-    dataset: Stream
+    def __init__(self, stream: Stream, options: BatchOptions, cursor: Cursor, workers: int) -> None:
+        super().__init__(options, cursor, workers, stream.on_damage)
+        self._stream = stream
+        self.window = options.shuffle_buffer if cursor.window is None else cursor.window
+        self.division = Division(options.world_size, options.batch_size, bool(options.drop_remainder), self.stride)
+        self.steps = self.whole_steps = options.steps
+        if options.world_size > 1 and options.steps is None and not options.allow_uneven:
+            raise UsageError(
+                f"a stream has no length, so its {options.world_size} ranks would end at different steps and hang the "
+                "training; pass steps=, the number of batches that each rank takes in an epoch. If the ranks do not "
+                "wait for each other, pass allow_uneven=True"
+            )
+        for saved, _ in cursor.under(self.division)[0]:
+            raise UsageError(
+                f"a stream resumes only as it was divided, with world_size={saved.world_size}, "
+                f"{saved.stretches // saved.world_size} worker(s), batch_size={saved.batch_size} and "
+                f"drop_remainder={saved.drop_remainder}; go back to that, or begin a new epoch with set_epoch"
+            )
 
-    def set_epoch(self, epoch: int) -> None:
-        super().set_epoch(epoch)
-        self._decoder = self.dataset.decoder.for_batches(self.options)
+    def _share(self, reader: int) -> Share:
+        """Return what one of the `stride` readers takes. Its number is that of its first batch."""
+        count, readers = len(self._stream.files), self.stride
+        order = (permute(np.arange(count), count, self.seed) if self.cursor.shuffle else np.arange(count)).tolist()
+        if count >= readers:
+            return Share(order[reader::readers])
+        return Share([order[reader % count]], len(range(reader % count, readers, count)), reader // count)
 
-    @property
-    def steps(self) -> int | None:
-        return self.options.steps
-
-    def _share(self, lane: int, seed: int) -> Share:
-        count, options = len(self.dataset.files), self.options
-        order = (permute(np.arange(count), count, seed) if options.shuffle else np.arange(count)).tolist()
-        consumer, consumers = lane * options.world_size + options.rank, self.lanes * options.world_size
-        if count >= consumers:
-            return Share(order[consumer::consumers])
-        return Share([order[consumer % count]], len(range(consumer % count, consumers, count)), consumer // count)
-
-    def _parts(self, lane: int) -> Iterator[Part]:
-        """Yield a lane's records. With `steps` they must not run out, so its share comes round again."""
-        options, seed = self.options, epoch_seed(self.options.seed, self.epoch)
-        share = self._share(lane, seed)
-        random = np.random.default_rng([seed, options.rank, lane])
+    def _parts(self, reader: int, endless: bool) -> Iterator[Part]:
+        """Yield a reader's records. If they are to be `endless`, its share comes round again."""
+        share, (worker, rank) = self._share(reader), divmod(reader, self.options.world_size)
+        random = np.random.default_rng([self.seed, rank, worker])
         while True:
-            parts, count = self.dataset.read(share), 0
-            for part in _mixed(parts, options.shuffle_buffer, random) if options.shuffle else parts:
+            parts, count = self._stream.read(share), 0
+            for part in _mixed(parts, self.window, random) if self.cursor.shuffle else parts:
                 count += len(part.rows)
                 yield part
-            if self.steps is None:
+            if not endless:
                 return
             if not count:
-                raise UsageError(f"rank {options.rank} has a worker with no examples; use fewer ranks or workers")
+                raise UsageError(f"rank {rank} has a worker with no examples; use fewer ranks or workers")
 
-    def take(self, step: int, stride: int, threads: bool) -> Iterator[Any]:
-        options, decoder, epoch = self.options, self._decoder, self.epoch
-        if self.steps is not None and step >= self.steps:
-            return
-        done, lane = divmod(step, stride)
-        parts = _batched(self._parts(lane), options.batch_size)
-        full = (part for part in parts if len(part.rows) == options.batch_size or not options.drop_remainder)
+    def _decoded(self, first: int, decoder: Decoder, decoding: Decoding, threads: bool) -> Iterator[DecodedRows]:
+        options, (done, reader) = self.options, divmod(first, self.stride)
+        stop = None if self.steps is None else len(range(reader, self.steps * options.world_size, self.stride))
+        if stop is not None and done >= stop:
+            return iter(())
+        parts = _batched(self._parts(reader, endless=stop is not None), options.batch_size)
+        kept = (part for part in parts if len(part.rows) == options.batch_size or not options.drop_remainder)
         # To resume, the batches that are done are read again, but not decoded.
-        wanted = itertools.islice(full, done, self.steps and len(range(lane, self.steps, stride)))
-        rows = options.collate is not None
-        for begun in self.dataset.begin_each(wanted, decoder, options.seed, epoch, rows, threads):
-            yield decoder.batch(begun, options.seed, epoch) if begun.keys else None
+        reads = map(already_read, itertools.islice(kept, done, stop))
+        return decoding.decode_each(reads, decoder.threads(0) if threads else 1)
 
-    @property
-    def _identity(self) -> str:
-        return xxhash.xxh3_64_hexdigest(repr([(file.name, file.size) for file in self.dataset.files]).encode())
-
-    @property
-    def _division(self) -> dict[str, int]:
-        options = self.options
-        return {"world_size": options.world_size, "workers": self.lanes, "batch_size": options.batch_size}
-
-    def state_dict(self) -> dict[str, Any]:
-        options = self.options
-        order = {"seed": options.seed, "shuffle": bool(options.shuffle), "shuffle_buffer": options.shuffle_buffer}
-        place = {"stream": self._identity, "epoch": self.epoch, "step": self.step}
-        return {**place, "order": order, "shuffle_version": SHUFFLE_VERSION, **self._division}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if not isinstance(state, dict) or state.get("stream") != self._identity:
-            raise UsageError("this state was saved from other shards; load those, or begin a new epoch with set_epoch")
-        for name, value in self._division.items():
-            if state["step"] and state[name] != value:
-                raise UsageError(
-                    f"a stream resumes only as it was divided, with {name}={state[name]} and not {value}; "
-                    "go back to that, or begin a new epoch with set_epoch"
-                )
-        if state["step"] and state["order"]["shuffle"]:
-            check_resumable(state)
-        self.options = dataclasses.replace(self.options, **state["order"])
-        self.set_epoch(state["epoch"])
-        self.step = self.first_step = state["step"]
+    def _candidates(self, number: int, decoding: Decoding) -> Iterator[DecodedRows]:
+        parts = _batched(self._parts(number % self.stride, endless=False), self.options.batch_size)
+        return map(decoding.decode, parts)
 
 
 def _mixed(parts: Iterable[Part], size: int, random: np.random.Generator) -> Iterator[Part]:

@@ -1,198 +1,167 @@
-"""Stored columns to examples or to a batch, through the transforms of `ds.map`."""
+"""Stored rows to examples or to a batch, through the transforms of `ds.map`."""
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from beam_shards import storage
 from beam_shards.batch import KEY, Example, to_examples
-from beam_shards.errors import CorruptDataError, Error, SchemaError, UsageError, choices
-from beam_shards.features.base import Padded
+from beam_shards.errors import CorruptDataError, Error, SchemaError, UsageError
 from beam_shards.features.image import Image
-from beam_shards.features.padding import stack_any
 from beam_shards.features.schema import Schema
-from beam_shards.prefetch import usable_cores
+from beam_shards.prefetch import map_ahead, usable_cores
 from beam_shards.ragged import Ragged
-from beam_shards.transforms.base import Run, Step, Steps, runs_for
+from beam_shards.reader.collate import Collator
+from beam_shards.reader.records.base import OnDamage, Read, Skipped, StoredRows, UndecodableError
+from beam_shards.reader.sending import SendsFunctions
+from beam_shards.transforms.base import Features, Run, Step, Steps
 from beam_shards.transforms.functions import Calls
 
-_MOST_THREADS = 8
 LARGE_RECORD_BYTES = 8192  # From here on, copying and checking outweigh Python, and they need no GIL.
 
-
-@dataclass(frozen=True)
-class Collation:
-    """How examples become a batch."""
-
-    pad: Mapping[str, float] | float = 0
-    collate: Callable[[list[Example]], Any] | None = None
-    x_keys: Sequence[str] | str | None = None
-    y_keys: Sequence[str] | str | None = None
-
-    @property
-    def chosen(self) -> list[str] | None:
-        """The names in `x_keys` and `y_keys`, or None if the batch is to have all."""
-        groups = [[keys] if isinstance(keys, str) else keys for keys in (self.x_keys, self.y_keys) if keys]
-        return [name for group in groups for name in group] or None
-
-    @property
-    def required(self) -> list[str]:
-        return [*(self.chosen or ()), *(self.pad if isinstance(self.pad, Mapping) else ())]
-
-    def pad_for(self, name: str) -> float:
-        return self.pad.get(name, 0) if isinstance(self.pad, Mapping) else self.pad
-
-    def arrange(self, batch: dict[str, Any]) -> Any:
-        """Return the batch, or `(x, y)`: each a dict for a list of names, and the bare value for one name."""
-        for name in self.required:
-            if name not in batch:
-                raise UsageError(f"a batch has no {name!r}; {choices(name, batch)}")
-        parts = [
-            batch[keys] if isinstance(keys, str) else {name: batch[name] for name in keys}
-            for keys in (self.x_keys, self.y_keys)
-            if keys
-        ]
-        return tuple(parts) if len(parts) == 2 else parts[0] if parts else batch
-
-
-class Begun(NamedTuple):
-    """Examples of which all is decoded that threads may decode: rows, or else a batch's fields."""
-
-    keys: list[str]
-    data: list[Example] | dict[str, Any]
+_MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
-class Decoder:
-    """Works in two halves. `begin` may run on any thread; the user's functions run in the second half."""
+class Decoder(SendsFunctions):
+    """What a dataset decodes: which fields, whether media too, and the transforms that follow."""
 
     schema: Schema
     media: bool = True
     steps: tuple[Step, ...] = ()
-    collation: Collation = Collation()
 
     @property
     def decodes_media(self) -> bool:
         return bool(self.media or self.steps) and any(feature.is_media for feature in self.schema.values())
 
-    def threads(self, record_bytes: int) -> int:
-        """Return how many threads `begin` is worth."""
-        return min(usable_cores(), _MOST_THREADS if self.decodes_media or record_bytes >= LARGE_RECORD_BYTES else 2)
-
-    def for_batches(self, collation: Collation) -> "Decoder":
-        """Return a decoder of these batches, and of only the fields that they will have."""
-        if self.steps or collation.collate or not collation.chosen:
-            return dataclasses.replace(self, collation=collation)
-        chosen = collation.required
-        made = {name: [name, f"{name}_length", f"{name}_rate", f"{name}_present"] for name in self.schema}
-        for name in set(chosen).difference([KEY], *made.values()):
-            raise UsageError(f"there is no field {name!r}; {choices(name, self.schema)}")
-        schema = self.schema.only(name for name in made if set(made[name]) & set(chosen))
-        return dataclasses.replace(self, schema=schema, collation=collation)
-
-    def _halves(self, seed: int, epoch: int) -> tuple[list[tuple[Step, Run]], list[tuple[Step, Run]]]:
-        runs = runs_for(self.steps, Run(self.schema, seed, epoch))
-        features: Any = self.schema
-        pairs = []
-        for step, run in zip(self.steps, runs, strict=True):  # Here the features are those of the input.
-            pairs.append((step, dataclasses.replace(run, features=features)))
-            features = step.features_after(features)
-        ours = list(itertools.takewhile(lambda pair: pair[0].takes_pictures and not isinstance(pair[0], Calls), pairs))
-        return ours, pairs[len(ours) :]
-
-    def begin(self, keys: Ragged, columns: Mapping[str, Ragged], seed: int, epoch: int, rows: bool) -> Begun:
-        """`rows` says that examples will be asked for, not a batch of columns."""
-        texts = keys.to_texts()
-        if not self.steps:
-            if rows:
-                values = {name: self._decode(name, column, texts) for name, column in columns.items()}
-                values[KEY] = texts
-                return Begun(texts, to_examples(values))
-            values = {n: self._decode(n, c, texts, together=True) if self._listed(n) else c for n, c in columns.items()}
-            return Begun(texts, stack_columns(self.schema, values, self.collation))
-        first = self._halves(seed, epoch)[0]
-        # A step that is handed the file can decode just as much of it as it needs.
-        undecoded = {step.field for step, _ in first if isinstance(self.schema.get(step.field), Image)}  # type: ignore[attr-defined]
-        values = {name: self._decode(name, column, texts, name not in undecoded) for name, column in columns.items()}
-        try:
-            return Begun(texts, _applied(first, to_examples({**values, KEY: texts})))
-        except SchemaError:
-            for name in undecoded:  # If the file is at fault and not the step, say so.
-                self._decode(name, columns[name], texts)
-            raise
-
-    def _listed(self, name: str) -> bool:
-        return self.schema[name].optional or self.schema[name].is_media
-
-    def _decode(self, name: str, column: Ragged, keys: list[str], media: bool = True, together: bool = False) -> Any:
-        feature = self.schema[name]
-        try:
-            if together and self.media and isinstance(feature, Image) and not feature.optional:
-                return feature.decode_together(column)
-            return feature.decode(column, self.media and media)
-        except (SchemaError, ValueError) as error:
-            if isinstance(error, UsageError):
-                raise
-            if len(column) == 1:
-                raise UndecodableError(keys[0], f"example {keys[0]!r}: {name!r} {error}") from None
-        return [self._decode(name, column[n : n + 1], keys[n : n + 1], media)[0] for n in range(len(column))]
-
-    def examples(self, begun: Begun, seed: int, epoch: int) -> list[Example]:
-        assert isinstance(begun.data, list)
-        return _applied(self._halves(seed, epoch)[1], begun.data) if self.steps else begun.data
-
-    def batch(self, begun: Begun, seed: int, epoch: int) -> Any:
-        fields, collation = begun.data, self.collation
-        if isinstance(fields, list):
-            examples = self.examples(begun, seed, epoch)
-            if collation.collate:
-                return collation.collate(examples)
-            names = dict.fromkeys(name for example in examples for name in example if name != KEY)
-            columns = {name: [example.get(name) for example in examples] for name in names}
-            fields = stack_columns(self.features_after(self.schema), columns, collation)
-        return collation.arrange({**fields, KEY: begun.keys})
-
-    def features_after(self, features: Any) -> Any:
+    @property
+    def output_features(self) -> Features:
+        """The likely features of the fields after the transforms."""
+        features: Features = self.schema
         for step in self.steps:
             features = step.features_after(features)
         return features
 
+    def threads(self, record_bytes: int) -> int:
+        """Return how many threads the decoding of records of this size is worth."""
+        return min(usable_cores(), _MOST_THREADS if self.decodes_media or record_bytes >= LARGE_RECORD_BYTES else 2)
 
-class UndecodableError(CorruptDataError):
-    """A record is as it was written, and yet a value in it cannot be decoded."""
-
-    def __init__(self, key: str, message: str | None = None) -> None:
-        super().__init__(message or key)
-        self.key = key
+    def for_batches(self, collator: Collator) -> "Decoder":
+        """Return a decoder of only the fields that these batches need. A transform may need any."""
+        return self if self.steps else dataclasses.replace(self, schema=collator.fields_needed(self.schema))
 
 
-def stack_columns(features: Mapping[str, Any], columns: Mapping[str, Any], collation: Collation) -> dict[str, Any]:
-    """Make a batch of stored columns or lists of values."""
-    batch: dict[str, Any] = {}
-    for name, column in columns.items():
-        feature, pad = features.get(name), collation.pad_for(name)
+class DecodedRows(NamedTuple):
+    """Rows whose media is decoded. The user's functions have not run yet. `data` is examples, or a batch's entries."""
+
+    keys: list[str]
+    data: list[Example] | dict[str, Any]
+
+
+class Decoding:
+    """A decoder at work in one epoch. `decode` may run on any thread; the user's functions run in `finish`."""
+
+    def __init__(
+        self,
+        decoder: Decoder,
+        seed: int,
+        epoch: int,
+        on_damage: OnDamage = None,
+        collator: Collator | None = None,
+        draw: Callable[[], int] | None = None,
+    ) -> None:
+        """Without a `collator` the result is a list of examples. `draw` is as in `Run`."""
+        self._schema, self._media, self._has_steps = decoder.schema, decoder.media, bool(decoder.steps)
+        self._on_damage, self._collator = on_damage, collator
+        self._features: Features = decoder.schema
+        steps = []
+        for position, step in enumerate(decoder.steps):
+            steps.append((step, Run(self._features, seed, epoch, position, draw=draw)))
+            self._features = step.features_after(self._features)
+        self._threaded_steps = list(itertools.takewhile(lambda pair: _is_built_in_image_step(pair[0]), steps))
+        self._later_steps = steps[len(self._threaded_steps) :]
+
+    def decode_each(self, reads: Iterable[Read], threads: int, group: int = 1) -> Iterator[DecodedRows]:
+        """Read and decode ahead of the caller, as `map_ahead` does."""
+        return map_ahead(lambda read: self.decode(read()), reads, threads, group)
+
+    def decode(self, rows: StoredRows) -> DecodedRows:
+        """Decode some rows. One that cannot be decoded is an error, or is reported to `on_damage` and left out."""
+        while keys := rows.keys.to_texts():
+            try:
+                return DecodedRows(keys, self._decode_columns(keys, rows.columns(self._schema.names)))
+            except UndecodableError as error:
+                path, position = rows.origin(error.row)
+                shard, key = storage.redact(path), keys[error.row]
+                reason = f"{shard}, example {key!r}: {error}"
+                if self._on_damage is None:
+                    raise CorruptDataError(reason) from None
+                self._on_damage([Skipped(shard, key, position, reason)])
+                rows = rows.select(np.arange(len(keys)) != error.row)
+        return DecodedRows([], [])
+
+    def finish(self, decoded: DecodedRows) -> Any:
+        """Run the user's functions, and return the examples or the batch."""
+        data, collator = decoded.data, self._collator
+        if isinstance(data, list):
+            examples = _applied(self._later_steps, data)
+            if collator is None:
+                return examples
+            if collator.options.collate:
+                return collator.options.collate(examples)
+            names = dict.fromkeys(name for example in examples for name in example if name != KEY)
+            data = collator.stack(self._features, {name: [each.get(name) for each in examples] for name in names})
+        assert collator is not None
+        return collator.arrange({**data, KEY: decoded.keys})
+
+    def _decode_columns(self, keys: list[str], columns: Mapping[str, Ragged]) -> list[Example] | dict[str, Any]:
+        if self._has_steps:
+            return self._transformed(keys, columns)
+        if self._collator is None or self._collator.options.collate:
+            values = {name: self._values(name, column) for name, column in columns.items()}
+            values[KEY] = keys
+            return to_examples(values)
+        # Plain numbers go from their stored column to an array with no step through Python values.
+        listed = {
+            name: self._values(name, column, together=True)
+            for name, column in columns.items()
+            if self._schema[name].optional or self._schema[name].is_media
+        }
+        return self._collator.stack(self._schema, {**columns, **listed})
+
+    def _transformed(self, keys: list[str], columns: Mapping[str, Ragged]) -> list[Example]:
+        # A step that is handed the file can decode just as much of it as it needs.
+        targets = (step.field for step, _ in self._threaded_steps)  # type: ignore[attr-defined]
+        undecoded = {name for name in targets if isinstance(self._schema.get(name), Image)}
+        values = {name: self._values(name, column, name not in undecoded) for name, column in columns.items()}
         try:
-            if isinstance(column, Ragged):
-                stacked = features[name].stack(column, pad)
-            elif (
-                isinstance(column, np.ndarray)
-                or (feature and feature.optional)
-                or any(value is None for value in column)
-            ):
-                stacked = column
-            else:
-                stacked = feature.stack_values(column, pad) if feature else stack_any(column, pad)
-        except UsageError as error:
-            raise UsageError(f"{name!r} {error}") from None
-        if isinstance(stacked, Padded):
-            extras = {f"{name}_length": stacked.lengths, f"{name}_rate": stacked.rates}
-            batch |= {extra: value for extra, value in extras.items() if value is not None and extra not in columns}
-            stacked = stacked.values
-        batch[name] = stacked
-    return batch
+            return _applied(self._threaded_steps, to_examples({**values, KEY: keys}))
+        except SchemaError:
+            for name in undecoded:  # If the file is at fault and not the step, say so.
+                self._values(name, columns[name])
+            raise
+
+    def _values(self, name: str, column: Ragged, media: bool = True, together: bool = False, first_row: int = 0) -> Any:
+        """Decode a column. With `together`, images of one shape come as one array."""
+        feature = self._schema[name]
+        try:
+            if together and self._media and isinstance(feature, Image) and not feature.optional:
+                return feature.decode_together(column)
+            return feature.decode(column, self._media and media)
+        except (SchemaError, ValueError) as error:
+            if isinstance(error, UsageError):
+                raise
+            if len(column) == 1:
+                raise UndecodableError(first_row, f"{name!r} {error}") from None
+        return [self._values(name, column[row : row + 1], media, first_row=row)[0] for row in range(len(column))]
+
+
+def _is_built_in_image_step(step: Step) -> bool:
+    return step.takes_pictures and not isinstance(step, Calls)
 
 
 def _applied(steps: list[tuple[Step, Run]], examples: list[Example]) -> list[Example]:

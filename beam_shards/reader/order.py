@@ -1,21 +1,16 @@
 """The order of an epoch: which record comes at each place. Every rank computes the same."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import xxhash
 
 from beam_shards import kernels
-from beam_shards.errors import UsageError
 from beam_shards.ragged import Ints, offsets_of
 
 WINDOW_BLOCKS = 12
 """How many blocks a shuffle by blocks mixes at a time."""
-
-SHUFFLE_VERSION = 2
-"""Goes into every state, and must change whenever the order for some seed does."""
 
 _GROUP_SHARDS = 8
 
@@ -28,32 +23,32 @@ def permute(places: Ints, sizes: int | Ints, seeds: int | Ints) -> Ints:
     return out
 
 
-def check_resumable(state: Mapping[str, Any]) -> None:
-    """Refuse to go on with a shuffled epoch in another order, which would repeat some examples and miss others."""
-    if state.get("shuffle_version") != SHUFFLE_VERSION:
-        raise UsageError(
-            "this state was saved within an epoch by a release of beam_shards that shuffled in another order; "
-            "finish that epoch with that release, or begin a new one with set_epoch"
-        )
-
-
 def epoch_seed(seed: int, epoch: int) -> int:
     return xxhash.xxh3_64_intdigest(f"{seed}:{epoch}".encode()) >> 2
 
 
-def in_order(start: int) -> Order:
-    return lambda places: start + places
+def in_order(places: Ints) -> Ints:
+    return places
 
 
-def shuffled(start: int, stop: int, seed: int) -> Order:
+def shuffled(count: int, seed: int) -> Order:
     """A permutation of all records."""
-    return lambda places: start + permute(places, stop - start, seed)
+    return lambda places: permute(places, count, seed)
 
 
-def block_bounds(shard_starts: Ints, block_records: int, start: int, stop: int) -> Ints:
-    """Cut each shard into blocks, and return the bounds of those between `start` and `stop`."""
-    cuts = [np.arange(a, b, block_records) for a, b in pairwise(shard_starts.tolist())]
-    return np.unique(np.concatenate([*cuts, [stop]]).clip(start, stop))
+def block_bounds(shard_starts: Ints, block_records: int) -> Ints:
+    """Cut each shard into blocks, and return where each begins, and then the number of records."""
+    cuts = [np.arange(start, stop, block_records) for start, stop in pairwise(shard_starts.tolist())]
+    return np.concatenate([*cuts, shard_starts[-1:]])
+
+
+def of_epoch(shard_starts: Ints, block_records: int, shuffle: bool, seed: int) -> Order:
+    """Return the order in which an epoch takes the records of shards that begin at these positions."""
+    if not shuffle:
+        return in_order
+    if not block_records:
+        return shuffled(int(shard_starts[-1]), seed)
+    return shuffled_by_blocks(shard_starts, block_bounds(shard_starts, block_records), seed)
 
 
 def shuffled_by_blocks(shard_starts: Ints, bounds: Ints, seed: int) -> Order:

@@ -1,4 +1,14 @@
-"""Which places of an epoch each rank takes at each step, and which are left after some steps."""
+"""The plan of an epoch: the one sequence of batches that all ranks share. It does no I/O.
+
+An epoch's *places* are the numbers from 0 up, and `order.py` says which record stands at each. A plan cuts places
+into numbered batches. With W ranks, rank `r` takes the batch `step * W + r`:
+
+    places    0 1 2 3 | 4 5 6 7 | 8 9 10 11 | 12 13 14 15 | ...
+    batch     0       | 1       | 2         | 3           |
+    step      0                 | 1                       |       (W = 2)
+
+So a step covers the same places for any number of ranks that share the same global batch size.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,90 +20,121 @@ from beam_shards.ragged import Ints, offsets_of
 
 
 class Division(NamedTuple):
-    """How an epoch is dealt out. A rank's steps take turns between `lanes` separate stretches of it."""
+    """How an epoch is dealt out.
+
+    Where records are fetched in blocks, readers that took turns at the same places would each fetch every block.
+    The places are then cut into as many `stretches` as there are readers, and the batches go round the stretches.
+    """
 
     world_size: int
     batch_size: int
     drop_remainder: bool
-    lanes: int
+    stretches: int
 
 
-class Schedule:
-    """Deals out some spans of places. Each rank gets one stretch of them and the same number of steps."""
+class Spans:
+    """Some runs of places, in rising order. Their members are counted from 0."""
 
-    def __init__(self, starts: Ints, stops: Ints, division: Division) -> None:
-        self.division = division
-        self._starts, self._offsets = starts, offsets_of(stops - starts)
-        ranks, size = division.world_size, division.batch_size
-        self._total = total = int(self._offsets[-1])
-        self.steps = total // (ranks * size) if division.drop_remainder else -(-total // (ranks * size))
-        self._dealt = self.steps * ranks * size if division.drop_remainder else total
+    def __init__(self, starts: Sequence[int] | Ints, stops: Sequence[int] | Ints) -> None:
+        self._starts = np.array(starts, np.int64)
+        self._offsets = offsets_of(np.array(stops, np.int64) - self._starts)
 
-    @classmethod
-    def after(cls, count: int, history: Sequence[tuple[Division, int]], division: Division) -> "Schedule":
-        """Deal what is left of `count` places after some steps under each earlier division."""
-        spans = np.array([0]), np.array([count])
-        for earlier, steps in history:
-            spans = cls(*spans, earlier)._left_after(steps)
-        schedule = cls(*spans, division)
-        schedule._check(fresh=not history)
-        return schedule
+    def __len__(self) -> int:
+        return int(self._offsets[-1])
 
-    def _check(self, fresh: bool) -> None:
-        ranks, size = self.division.world_size, self.division.batch_size
-        examples = f"{self._total:,} examples{'' if fresh else ' left in this epoch'}"
-        if self._dealt // ranks < self.steps:
-            raise UsageError(
-                f"{examples} cannot give each of {ranks} ranks {self.steps:,} batches of at most {size} with none "
-                "empty; use fewer ranks, a larger batch size, or drop_remainder=True"
-            )
-        if fresh and self._total and not self.steps:
-            raise UsageError(
-                f"{examples} do not fill one batch of {size} on each of {ranks} rank(s); "
-                "use a smaller batch size, or drop_remainder=False"
-            )
+    def places(self, members: Ints) -> Ints:
+        span = self._offsets.searchsorted(members, "right") - 1
+        return self._starts[span] + members - self._offsets[span]
 
-    def _stretch(self, rank: int) -> tuple[int, int]:
-        """Return where a rank's share begins, and its size."""
-        each, extra = divmod(self._dealt, self.division.world_size)
-        return rank * each + min(rank, extra), each + (rank < extra)
-
-    def _size(self, share: int, step: int) -> int:
-        """Batches are full, but for the last one, and the one before if the last would be empty."""
-        size = self.division.batch_size
-        ends = [min((at + 1) * size, share - (self.steps - 1 - at)) if at >= 0 else 0 for at in (step - 1, step)]
-        return ends[1] - ends[0]
-
-    def _slot(self, step: int) -> int:
-        """Return how many of its rank's batches lie before this step's."""
-        lanes = self.division.lanes
-        each, extra = divmod(self.steps, lanes)
-        return step % lanes * each + min(step % lanes, extra) + step // lanes
-
-    def _span(self, rank: int, step: int) -> tuple[int, int]:
-        first, share = self._stretch(rank)
-        size, slot = self.division.batch_size, self._slot(step)
-        short = [at for at in range(max(self.steps - 2, 0), self.steps) if self._slot(at) < slot]
-        start = first + slot * size - sum(size - self._size(share, at) for at in short)
-        return start, start + self._size(share, step)
-
-    def places(self, rank: int, step: int) -> Ints:
-        dealt = np.arange(*self._span(rank, step))
-        span = self._offsets.searchsorted(dealt, "right") - 1
-        return self._starts[span] + dealt - self._offsets[span]
-
-    def _left_after(self, steps: int) -> tuple[Ints, Ints]:
-        lanes = self.division.lanes
-        left = [(self._dealt, self._total)]
-        for rank in range(self.division.world_size):
-            for step in range(steps, min(steps + lanes, self.steps)):
-                last = step + (self.steps - 1 - step) // lanes * lanes
-                left.append((self._span(rank, step)[0], self._span(rank, last)[1]))
-        lows, highs = np.array(sorted(span for span in left if span[0] < span[1]), np.int64).reshape(-1, 2).T
-        # Cut them where the spans that were dealt are cut, so that each part maps back in one piece.
+    def part(self, runs: Sequence[tuple[int, int]]) -> "Spans":
+        """Return the places of some runs of members, each given by its start and its stop."""
+        lows, highs = np.array(sorted(run for run in runs if run[0] < run[1]), np.int64).reshape(-1, 2).T
+        # Cut the runs where these spans are cut, so that each piece is one run of places too.
         cuts = np.unique(np.concatenate([lows, highs, self._offsets]))
         inside = lows.searchsorted(cuts[:-1], "right") > highs.searchsorted(cuts[:-1], "right")
-        firsts, sizes = cuts[:-1][inside], np.diff(cuts)[inside]
-        span = self._offsets.searchsorted(firsts, "right") - 1
-        starts = self._starts[span] + firsts - self._offsets[span]
-        return starts, starts + sizes
+        starts = self.places(cuts[:-1][inside])
+        return Spans(starts, starts + np.diff(cuts)[inside])
+
+
+class Plan:
+    """Batches of a fixed size over some places. Every rank gets `steps` batches, and none is empty.
+
+    Only the last step is short. If it has fewer examples than there are ranks, it borrows from the step before.
+    Where even that cannot give every rank a batch, the last few places are `leftovers`.
+    """
+
+    def __init__(self, spans: Spans, division: Division) -> None:
+        self._spans, self._division = spans, division
+        ranks, total = division.world_size, len(spans)
+        step_size = ranks * division.batch_size
+        if division.drop_remainder:
+            self._dealt = total - total % step_size
+        else:
+            fills_every_step = total >= ranks * -(-total // step_size)
+            self._dealt = total if fills_every_step else total - total % ranks
+        self.steps = -(-self._dealt // step_size)
+
+        last = max(self._dealt - (self.steps - 1) * step_size, ranks)
+        final_steps = [self._dealt - last - (self.steps - 2) * step_size, last][2 - min(self.steps, 2) :]
+        self._final_sizes = [size // ranks + (rank < size % ranks) for size in final_steps for rank in range(ranks)]
+        self._first_final = self.steps * ranks - len(self._final_sizes)
+        shortfalls = sorted(
+            (self._slot(number), division.batch_size - size)
+            for number, size in enumerate(self._final_sizes, self._first_final)
+        )
+        self._final_slots, missing = np.array(shortfalls, np.int64).reshape(-1, 2).T
+        self._missing_before = offsets_of(missing)
+
+    @classmethod
+    def after(cls, spans: Spans, history: Sequence[tuple[Division, int]], division: Division) -> "Plan":
+        """Plan what is left of some places after a number of steps under each earlier division."""
+        for earlier, steps in history:
+            spans = cls(spans, earlier)._left_after(steps)
+        return cls(spans, division)
+
+    @classmethod
+    def of_whole_epoch(cls, count: int, division: Division) -> "Plan":
+        """Plan an epoch of so many examples, or refuse a division under which some would be left out unasked."""
+        plan, ranks, size = cls(Spans([0], [count]), division), division.world_size, division.batch_size
+        if len(plan.leftovers):
+            raise UsageError(
+                f"{count:,} examples cannot give each of {ranks} ranks {-(-count // (ranks * size)):,} batches of at "
+                f"most {size} with none empty; use fewer ranks, a larger batch size, or drop_remainder=True"
+            )
+        if count and not plan.steps:
+            raise UsageError(
+                f"{count:,} examples do not fill one batch of {size} on each of {ranks} rank(s); "
+                "use a smaller batch size, or drop_remainder=False"
+            )
+        return plan
+
+    def places(self, number: int) -> Ints:
+        """Return the places of one batch."""
+        return self._spans.places(np.arange(*self._members(number)))
+
+    @property
+    def leftovers(self) -> Ints:
+        """The places that are too few for the ranks to share. Those that `drop_remainder` drops are not among them."""
+        stop = self._dealt if self._division.drop_remainder else len(self._spans)
+        return self._spans.places(np.arange(self._dealt, stop))
+
+    def _slot(self, number: int) -> int:
+        """Return how many batches lie before this one in the order of places."""
+        stretches = self._division.stretches
+        each, extra = divmod(self.steps * self._division.world_size, stretches)
+        turn, stretch = divmod(number, stretches)
+        return stretch * each + min(stretch, extra) + turn
+
+    def _members(self, number: int) -> tuple[int, int]:
+        slot, size = self._slot(number), self._division.batch_size
+        start = slot * size - int(self._missing_before[self._final_slots.searchsorted(slot)])
+        return start, start + (size if number < self._first_final else self._final_sizes[number - self._first_final])
+
+    def _left_after(self, steps: int) -> Spans:
+        ranks, stretches = self._division.world_size, self._division.stretches
+        done, count = steps * ranks, self.steps * ranks
+        runs = [(self._dealt, len(self._spans))]
+        for first in range(done, min(done + stretches, count)):
+            last = range(first, count, stretches)[-1]
+            runs.append((self._members(first)[0], self._members(last)[1]))
+        return self._spans.part(runs)

@@ -2,109 +2,28 @@
 
 import copy
 import dataclasses
+import functools
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 from beam_shards.batch import Example, keep_freed_memory
-from beam_shards.errors import UsageError, choices
+from beam_shards.errors import UsageError
 from beam_shards.features.schema import Schema
-from beam_shards.reader.decode import Collation, Decoder
-from beam_shards.reader.records.fetch import OnDamage, Skipped
+from beam_shards.reader.batches import Batches
+from beam_shards.reader.collate import Collator
+from beam_shards.reader.cursor import Cursor
+from beam_shards.reader.decode import Decoder, Decoding
+from beam_shards.reader.epoch import Epoch
+from beam_shards.reader.options import BatchOptions
+from beam_shards.reader.randomness import PinnedEpoch
+from beam_shards.reader.records.base import OnDamage, Read, Skipped
 from beam_shards.transforms.base import Step, Transform
 from beam_shards.transforms.functions import Filter, Map
 
-
-@dataclass(frozen=True)
-class BatchOptions(Collation):
-    """The arguments that `batches`, `to_torch` and `to_tf` share. docs/reading.md describes them."""
-
-    batch_size: int = 1
-    shuffle: bool = False
-    seed: int = 0
-    epoch: int = 0
-    rank: int = 0
-    world_size: int = 1
-    drop_remainder: bool = False
-    shuffle_buffer: int = 1000
-    steps: int | None = None
-
-    @classmethod
-    def names(cls) -> list[str]:
-        return [field.name for field in dataclasses.fields(cls)]
-
-    @classmethod
-    def of(cls, batch_size: int, given: dict[str, Any]) -> "BatchOptions":
-        for name in given.keys() - cls.names():
-            raise UsageError(f"batches have no option {name!r}; {choices(name, cls.names())}")
-        values = {"batch_size": batch_size, **given}
-        least = {"batch_size": 1, "seed": None, "epoch": 0, "rank": 0, "world_size": 1, "shuffle_buffer": 0, "steps": 1}
-        for name, bound in least.items():
-            value: Any = values.get(name)
-            if value is None and name != "batch_size":
-                values.pop(name, None)
-            elif not hasattr(value, "__index__") or (bound is not None and value < bound):
-                raise UsageError(
-                    f"{name} is a whole number{'' if bound is None else f' from {bound} up'}, not {value!r}"
-                )
-            else:
-                values[name] = int(value)
-        options = cls(**values)
-        if options.rank >= options.world_size:
-            raise UsageError(f"rank {options.rank} is not one of {options.world_size}; pass world_size too")
-        return options
-
-
-class Batches(Iterator[Any]):
-    """One rank's batches of one epoch. It is an iterator, and can say how far it has come."""
-
-    def __init__(self, dataset: "Readable", options: BatchOptions, lanes: int = 1) -> None:
-        """`lanes` is the number of loader workers that will take turns at the steps."""
-        self.dataset, self.options, self.lanes = dataset, options, lanes
-        self.set_epoch(options.epoch)
-
-    def set_epoch(self, epoch: int) -> None:
-        """Go to the start of an epoch."""
-        self.epoch = int(epoch)
-        self.step = self.first_step = 0
-        self._running: Iterator[Any] | None = None
-
-    @property
-    @abstractmethod
-    def steps(self) -> int | None:
-        """The number of the step after the last, if it is known."""
-
-    @abstractmethod
-    def take(self, step: int, stride: int, threads: bool) -> Iterator[Any]:
-        """Yield the batch of this step and of every `stride`-th after it; None if all of one is damaged."""
-
-    @abstractmethod
-    def state_dict(self) -> dict[str, Any]:
-        """Return a small JSON-safe record of the position, which is the same on every rank."""
-
-    @abstractmethod
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on with the rest of the epoch that the state was saved in."""
-
-    def __len__(self) -> int:
-        """The number of batches from where the iterator began, or was restored, to the end of the epoch."""
-        if self.steps is None:
-            raise TypeError("a stream has no length; pass steps= to give it one")
-        return self.steps - self.first_step
-
-    def __next__(self) -> Any:
-        running, self._running = self._running or self.take(self.step, 1, threads=True), None
-        while True:
-            batch = next(running)  # After an error, the next call tries the same step again.
-            self.step += 1
-            if batch is not None:
-                self._running = running
-                return batch
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_running": None}
+DECODED_ROWS = 16
+"""How many examples plain iteration decodes at a time if they have media, which is many times its records' size."""
 
 
 class Readable(ABC):
@@ -116,8 +35,14 @@ class Readable(ABC):
         keep_freed_memory()
         self.decoder = decoder
         self.on_error = on_error
-        self.epoch = 0
+        self._pinned_epoch = PinnedEpoch()
         self._skipped: dict[Skipped, None] = {}
+
+    def __copy__(self) -> Self:
+        """A copy has its own epoch, and shares the list of what was skipped."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _pinned_epoch=PinnedEpoch(self._pinned_epoch.get()))
+        return twin
 
     @property
     def schema(self) -> Schema:
@@ -140,37 +65,59 @@ class Readable(ABC):
         return self.note_skipped if self.on_error == "warn" else None
 
     def set_epoch(self, epoch: int) -> None:
-        """Set the epoch that random transforms follow in plain iteration and indexing."""
-        self.epoch = int(epoch)
+        """Make random transforms follow this epoch and each example's key, in plain iteration and in indexing."""
+        self._pinned_epoch.set(epoch)
 
     def map(self, transform: Transform | Callable[[Example], Example]) -> Self:
         """Return these examples, each passed through a transform or a function as it is read."""
         step = transform if isinstance(transform, Transform) else Map(transform)
         if not isinstance(step, Step) or isinstance(step, Filter):
             raise UsageError(f"{step} can change the number of examples, and so belongs in a builder, not in ds.map")
-        mapped = copy.copy(self)
-        mapped.decoder = dataclasses.replace(self.decoder, steps=(*self.decoder.steps, step))
-        return mapped
+        return self.with_decoder(steps=(*self.decoder.steps, step))
+
+    def with_decoder(self, **changes: Any) -> Self:
+        """Return the same records with some settings of the `Decoder` changed."""
+        changed = copy.copy(self)
+        changed.decoder = dataclasses.replace(self.decoder, **changes)
+        return changed
 
     @abstractmethod
     def __iter__(self) -> Iterator[Example]: ...
 
+    def _examples(self, reads: Iterable[Read], threads: int) -> Iterator[Example]:
+        decoding = Decoding(self.decoder, 0, self._pinned_epoch.get() or 0, self.on_damage)
+        for decoded in decoding.decode_each(reads, threads):
+            yield from decoding.finish(decoded)
+
+    @property
     @abstractmethod
-    def make_batches(self, options: BatchOptions, lanes: int = 1) -> Batches: ...
+    def identity(self) -> str:
+        """What a saved state knows this data by."""
+
+    def first_cursor(self, options: BatchOptions) -> Cursor:
+        return Cursor(self.identity, options.seed, bool(options.shuffle), options.epoch)
+
+    @abstractmethod
+    def open_epoch(self, options: BatchOptions, cursor: Cursor, workers: int = 1) -> Epoch:
+        """Return the rest of an epoch, for ranks that each have so many loader workers."""
 
     def batches(self, batch_size: int, **options: Any) -> Batches:
         """Return an iterator over one epoch's batches, each a dict of NumPy arrays.
 
         The options are `shuffle`, `seed`, `epoch`, `rank`, `world_size`, `drop_remainder`, `pad`,
-        `collate`, `x_keys`, `y_keys`, `shuffle_buffer` and `steps`.
+        `collate`, `x_keys`, `y_keys`, `steps`, and for streams `shuffle_buffer` and `allow_uneven`.
         """
-        return self.make_batches(BatchOptions.of(batch_size, options))
+        return self.collated_by(Collator(BatchOptions.of(batch_size, options)))
+
+    def collated_by(self, collator: Collator) -> Batches:
+        open_epoch = functools.partial(self.open_epoch, collator.options)
+        return Batches(open_epoch, self.first_cursor(collator.options), self.decoder, collator)
 
     def to_torch(self, batch_size: int, **options: Any) -> Any:
         """Return a `DataLoader`. It takes the options of `batches` and of `DataLoader`, and finds its rank."""
-        from beam_shards.reader.adapters.pytorch import Loader
+        from beam_shards.reader.adapters.pytorch import to_torch
 
-        return Loader(self, batch_size, options)
+        return to_torch(self, batch_size, options)
 
     def to_tf(self, batch_size: int, **options: Any) -> Any:
         """Return a `tf.data.Dataset` that moves on an epoch with each pass. It takes the options of `batches`."""

@@ -1,8 +1,6 @@
 """What can only be learnt by reading: sample examples, and the description of somebody else's shards."""
 
 import contextlib
-import copy
-import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -33,9 +31,7 @@ def open_stored(path: str, split: str | None = None) -> Readable:
 
 def as_stored(readable: Readable) -> Readable:
     """Return the same examples without decoding and without the transforms of `map`."""
-    stored = copy.copy(readable)
-    stored.decoder = dataclasses.replace(readable.decoder, media=False, steps=())
-    return stored
+    return readable.with_decoder(media=False, steps=())
 
 
 def take(readable: Readable, count: int, spread: bool = False) -> Iterator[Example]:

@@ -59,7 +59,7 @@ class Shards(Source):
         rows = max(piece_bytes(reader.record_bytes * len(reader)) // reader.record_bytes, 1)
 
         def pieces(scratch: str) -> Iterator[Piece]:
-            for shard, first in zip(reader.shards, reader.starts.tolist(), strict=False):
+            for shard, first in zip(reader.shards, reader.shard_starts.tolist(), strict=False):
                 for start in range(0, shard.count, rows):
                     count = min(rows, shard.count - start)
                     data = {"version": version.path, "split": split, "rows": [first + start, first + start + count]}
@@ -78,7 +78,7 @@ class Shards(Source):
         for start, stop in (piece.data["rows"] for piece in pieces):
             for at in range(start, stop, rows):
                 raw = reader.read(np.arange(at, min(at + rows, stop)))
-                columns = reader.columns(raw, list(reader.schema))
+                columns = raw.columns(list(reader.schema))
                 yield Batch(raw.keys, {n: _given(reader.schema[n], c, declared.get(n)) for n, c in columns.items()})
 
 

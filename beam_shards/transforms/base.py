@@ -25,6 +25,7 @@ class Run:
 
     `features` are those declared for the fields, under their names at this point of the list.
     `epoch` is None in a build, where media is encoded bytes, and a number when reading.
+    `draw`, if there is one, gives a fresh seed each time that randomness is asked for.
     """
 
     features: Features = field(default_factory=dict)
@@ -32,11 +33,13 @@ class Run:
     epoch: int | None = None
     position: int = 0
     tally: Tally = field(default_factory=Tally)
+    draw: Callable[[], int] | None = None
 
     def rng(self, key: str) -> np.random.Generator:
-        """Return the generator for one example, the same on every worker and in every order."""
-        seed = xxhash.xxh3_128_intdigest(f"{self.seed}:{self.epoch}:{self.position}:{key}".encode())
-        return np.random.Generator(np.random.PCG64(seed))
+        """Return the generator for one example, which without `draw` is the same on every worker and in every order."""
+        seed = self.draw() if self.draw else self.seed
+        mixed = xxhash.xxh3_128_intdigest(f"{seed}:{self.epoch}:{self.position}:{key}".encode())
+        return np.random.Generator(np.random.PCG64(mixed))
 
 
 class Transform(ABC):

@@ -49,8 +49,10 @@ def test_a_stream_has_a_schema_and_no_length(serve):
 @pytest.mark.parametrize("shards", [1, 2, 7])
 def test_ranks_share_every_example_once(serve, shards):
     ds = bs.load(serve(counting(shards)))
-    shares = [values(ds.batches(4, shuffle=True, rank=rank, world_size=3)) for rank in range(3)]
+    shares = [values(ds.batches(4, shuffle=True, rank=rank, world_size=3, allow_uneven=True)) for rank in range(3)]
     assert all(shares)
+    with pytest.raises(bs.UsageError, match="pass steps="):
+        ds.batches(4, world_size=3)
     assert sorted(n for share in shares for n in share) == list(range(10 * shards))
 
 
@@ -81,7 +83,7 @@ def test_resume(serve):
     resumed.load_state_dict(state)
     assert values(resumed) == values(batches)
     with pytest.raises(bs.UsageError, match="world_size=1"):
-        ds.batches(4, world_size=2).load_state_dict(state)
+        ds.batches(4, world_size=2, steps=3).load_state_dict(state)
     with pytest.raises(bs.UsageError, match="other shards"):
         bs.load(serve(counting(2))).batches(4).load_state_dict(state)
 

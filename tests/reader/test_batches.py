@@ -7,7 +7,7 @@ import pytest
 import beam_shards as bs
 from beam_shards.prefetch import map_ahead
 from beam_shards.reader import order
-from beam_shards.reader.plan import Division, Schedule
+from beam_shards.reader.plan import Division, Plan, Spans
 from tests.support import build, picture
 
 
@@ -20,41 +20,56 @@ def flat(batches):
 
 
 def test_every_place_comes_once_through_any_resumes():
-    rng, refused = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
     for _ in range(1500):
         count, history, seen = int(rng.integers(1, 200)), [], []
         for last in [False] * rng.integers(4) + [True]:
-            ranks, size, lanes = map(int, rng.integers(1, [6, 9, 5]))
-            division = Division(ranks, size, not last and rng.random() < 0.2, lanes)
-            left = count - len(seen)
-            try:
-                schedule = Schedule.after(count, history, division)
-            except bs.UsageError as error:
-                impossible = (
-                    left < ranks * size if division.drop_remainder else left < ranks * -(-left // (ranks * size))
-                )
-                assert impossible
-                assert f"{left} examples" in str(error)
-                refused += 1
-                break
-            steps = schedule.steps if last else int(rng.integers(schedule.steps + 1))
-            for rank in range(ranks):
-                batches = [schedule.places(rank, step).tolist() for step in range(steps)]
-                assert all(0 < len(batch) <= size for batch in batches)
-                assert all(len(batch) == size for batch in batches[: None if division.drop_remainder else -2])
-                seen += flat(batches)
+            ranks, size, workers = map(int, rng.integers([1, 1, 0], [6, 9, 4]))
+            division = Division(ranks, size, not last and rng.random() < 0.2, ranks * workers or 1)
+            plan = Plan.after(Spans([0], [count]), history, division)
+            steps = plan.steps if last else int(rng.integers(plan.steps + 1))
+            batches = [plan.places(number).tolist() for number in range(steps * ranks)]
+            assert all(0 < len(batch) <= size for batch in batches)
+            assert all(len(batch) == size for batch in batches[: None if division.drop_remainder else -2 * ranks])
+            seen += flat(batches)
             history.append((division, steps))
-        else:
-            assert sorted(seen) == list(range(count))
-    assert refused < 500
+        assert sorted(seen + plan.leftovers.tolist()) == list(range(count))
+        assert len(plan.leftovers) < ranks
+        assert not len(plan.leftovers) or size == 1 or not plan.steps
+
+
+@pytest.mark.parametrize("drop_remainder", [False, True])
+@pytest.mark.parametrize("count", [300, 288, 294])
+def test_each_step_has_the_same_examples_on_any_number_of_ranks(counting, count, drop_remainder):
+    ds, how = bs.load(counting)[:count], {"shuffle": True, "seed": 5, "epoch": 2, "drop_remainder": drop_remainder}
+    alone = numbers(ds.batches(24, **how))
+    for ranks in (2, 3, 4, 6):
+        shares = [numbers(ds.batches(24 // ranks, rank=rank, world_size=ranks, **how)) for rank in range(ranks)]
+        assert [flat(step) for step in zip(*shares, strict=True)] == alone
+
+
+def test_too_few_examples_for_the_ranks_open_the_next_epoch(counting):
+    ds = bs.load(counting)[:26]
+    running = ds.batches(8, shuffle=True)
+    done = flat(numbers(itertools.islice(running, 3)))
+    shares = []
+    for rank in range(4):
+        resumed = ds.batches(2, shuffle=True, rank=rank, world_size=4)
+        with pytest.warns(match="2 example.* open the next"):
+            resumed.load_state_dict(running.state_dict())
+        assert list(resumed) == []
+        resumed.set_epoch(1)
+        shares.append(numbers(resumed))
+    second = flat(flat(zip(*shares, strict=True)))
+    assert sorted(done + second[:2]) == sorted(second[2:]) == list(range(26))
 
 
 def test_the_shuffle_is_an_even_permutation():
     for size in [*range(1, 70), 255, 256, 257, 100_003]:
-        assert np.array_equal(np.sort(order.shuffled(0, size, size)(np.arange(size))), np.arange(size))
+        assert np.array_equal(np.sort(order.shuffled(size, size)(np.arange(size))), np.arange(size))
     counts = np.zeros((10, 10))
     for seed in range(5000):
-        counts[np.arange(10), order.shuffled(0, 10, order.epoch_seed(0, seed))(np.arange(10))] += 1
+        counts[np.arange(10), order.shuffled(10, order.epoch_seed(0, seed))(np.arange(10))] += 1
     assert ((counts - 500) ** 2 / 500).sum() < 140  # The 99.99th percentile for 81 degrees of freedom is 137.
 
 
@@ -78,10 +93,10 @@ def test_the_shuffle_is_what_its_arithmetic_says_whatever_the_compiler_makes_of_
 
 def test_a_state_from_within_an_epoch_of_another_shuffle_is_refused(counting):
     batches = bs.load(counting).batches(4, shuffle=True)
-    at_the_start = {**batches.state_dict(), "shuffle_version": 1}
+    at_the_start = {**batches.state_dict(), "order_version": 1}
     next(batches)
     with pytest.raises(bs.UsageError, match="another order"):
-        batches.load_state_dict({**batches.state_dict(), "shuffle_version": 1})
+        batches.load_state_dict({**batches.state_dict(), "order_version": 1})
     batches.load_state_dict(at_the_start)
     assert batches.step == 0
 
@@ -91,9 +106,10 @@ def test_the_shuffle_by_blocks_is_a_permutation_that_stays_in_few_blocks():
     for seed in range(50):
         starts = np.cumsum([0, *rng.integers(1, 300, rng.integers(1, 30))])
         start, stop = sorted(rng.choice(starts[-1] + 1, 2, replace=False).tolist())
-        bounds = order.block_bounds(starts, 20, start, stop)
+        starts = (starts - start).clip(0, stop - start)
+        bounds = order.block_bounds(starts, 20)
         positions = order.shuffled_by_blocks(starts, bounds, seed)(np.arange(stop - start))
-        assert np.array_equal(np.sort(positions), np.arange(start, stop))
+        assert np.array_equal(np.sort(positions), np.arange(stop - start))
         assert len(set(bounds.searchsorted(positions[:30], "right"))) <= 2 * order.WINDOW_BLOCKS
 
 

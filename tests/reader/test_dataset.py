@@ -116,7 +116,7 @@ def test_a_version_that_is_overwritten_while_it_is_read_is_an_error(tmp_path):
     ds = bs.load(build(tmp_path, [{"n": 1}]).path)
     assert ds[0]["n"] == 1
     build(tmp_path, [{"n": 2}], overwrite=True)
-    with pytest.raises(bs.CorruptDataError, match="index"):
+    with pytest.raises(bs.CorruptDataError, match="was replaced"):
         ds[0]
 
 

@@ -1,6 +1,5 @@
 """A `datasets.Dataset` with the same examples."""
 
-import copy
 import dataclasses
 import importlib.util
 import io
@@ -39,9 +38,8 @@ Column = tuple[Any, Callable[[Any], Any] | None]
 
 
 def to_hf(dataset: Readable) -> Any:
-    source, mapped = copy.copy(dataset), bool(dataset.decoder.steps)
-    if not mapped:  # Hugging Face keeps media as files too.
-        source.decoder = dataclasses.replace(dataset.decoder, media=False)
+    mapped = bool(dataset.decoder.steps)
+    source = dataset if mapped else dataset.with_decoder(media=False)  # Hugging Face keeps media as files too.
     examples = iter(source)
     sample = list(itertools.islice(examples, _SAMPLE))
     examples, ours = itertools.chain(sample, examples), dict(dataset.schema)
@@ -70,7 +68,7 @@ def to_hf(dataset: Readable) -> Any:
 
 
 def _mapped_features(dataset: Readable, sample: list[Example]) -> dict[str, Feature]:
-    likely, features = dataset.decoder.features_after(dataset.schema), {}
+    likely, features = dataset.decoder.output_features, {}
     for name in dict.fromkeys(name for example in sample for name in example if name != KEY):
         values = [example.get(name) for example in sample]
         hint = likely.get(name)

@@ -1,134 +1,152 @@
-"""A `DataLoader` whose workers make whole batches, as the main process tells them to."""
+"""A `DataLoader` whose workers make whole batches.
+
+Trainers take a loader apart, so its public parts are ordinary ones:
+
+- `batch_sampler` goes through the batches of all ranks. Accelerate builds a new loader from it, `dataset` and
+  `collate_fn`, and deals the batches round to the ranks itself.
+- `sampler` is a `DistributedSampler`, so Lightning and Fabric leave it in place. They name each epoch to it.
+- `len` is always that of a whole epoch. Lightning asks once, after it has loaded a state.
+"""
 
 import copy
-import gc
 import inspect
-import itertools
-import json
-import os
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from beam_shards.errors import UsageError, choices, import_extra
-from beam_shards.reader.adapters.epochs import Epochs
-from beam_shards.reader.readable import Batches, BatchOptions, Readable
+from beam_shards.reader.adapters.pytorch_dataset import LoaderDataset, Ticket, batch_of
+from beam_shards.reader.batches import known_length
+from beam_shards.reader.epoch import Epoch
+from beam_shards.reader.options import BatchOptions
+from beam_shards.reader.readable import Readable
 
 torch = import_extra("torch", "torch")
+DataLoader = torch.utils.data.DataLoader
 
-# A forked worker must not collect its parent's garbage: a tf.data iterator in it would wait for ever for its threads.
-os.register_at_fork(after_in_child=gc.freeze)
-
-_OURS = {"self", "dataset", "sampler", "batch_sampler", "collate_fn", "drop_last", "in_order"}
+_SET_BY_US = {"self", "dataset", "batch_size", "shuffle", "sampler", "batch_sampler", "collate_fn", "drop_last"}
+_LOADER_OPTIONS = inspect.signature(DataLoader.__init__).parameters.keys() - _SET_BY_US - {"in_order"}
 _RENAMED = {"drop_last": "drop_remainder", "collate_fn": "collate"}
 
 
-class _Feed:
-    """The loader's dataset. An index is the state at the start of a pass, and a step.
+def to_torch(dataset: Readable, batch_size: int, given: dict[str, Any]) -> "Loader":
+    known = [*BatchOptions.names(), *sorted(_LOADER_OPTIONS)]
+    for name in given.keys() - known:
+        advice = f"write {_RENAMED[name]}" if name in _RENAMED else choices(name, known)
+        raise UsageError(f"to_torch has no option {name!r}; {advice}")
+    ours = {name: value for name, value in given.items() if name not in _LOADER_OPTIONS}
+    theirs = {name: value for name, value in given.items() if name in _LOADER_OPTIONS}
+    return Loader(LoaderDataset(dataset, batch_size, ours, max(given.get("num_workers", 0), 1)), **theirs)
 
-    So even persistent workers learn each epoch. A worker gets every n-th step, and reads on ahead.
-    """
 
-    def __init__(self, batches: Batches) -> None:
-        self._batches = copy.copy(batches)
-        self._expected: tuple[str, int] | None = None
-        self._running: Iterator[Any] = iter(())
-        self._reported = 0
+class RankSampler(torch.utils.data.DistributedSampler):  # type: ignore[misc, name-defined]
+    """This rank's batches of the next pass. Unlike its base class, it needs no process group when it is made."""
+
+    def __init__(self, dataset: LoaderDataset) -> None:
+        self.dataset = dataset
+
+    def set_epoch(self, epoch: int) -> None:
+        self.dataset.set_epoch(epoch)
 
     def __len__(self) -> int:
-        return len(self._batches.dataset)  # type: ignore[arg-type]
+        return known_length(self.dataset.next_epoch().whole_steps)
 
-    def __getitem__(self, index: tuple[str, int]) -> tuple[bool, Any, list[Any]]:
-        """Return whether the step exists, its batch, and what was newly skipped."""
-        (state, step), batches = index, self._batches
-        worker = torch.utils.data.get_worker_info()
-        stride = worker.num_workers if worker else 1
-        if index != self._expected:
-            batches.load_state_dict(json.loads(state))
-            self._running = batches.take(step, stride, threads=worker is None)
-        self._expected = None
-        batch = next(self._running, self)
-        self._expected = state, step + stride
-        skipped = batches.dataset.skipped[self._reported :] if batches.dataset.on_damage else []
-        self._reported += len(skipped)
-        if batch is self or batch is None:
-            return batch is None, None, skipped
-        return True, batch if batches.options.collate else _to_tensors(batch), skipped
+    def __iter__(self) -> Iterator[Ticket]:
+        return self.dataset.own_tickets(self.dataset.next_epoch())
 
 
-def _to_tensors(batch: Any) -> Any:
-    if isinstance(batch, dict):
-        return {name: _to_tensors(value) for name, value in batch.items()}
-    if isinstance(batch, tuple):
-        return tuple(map(_to_tensors, batch))
-    if isinstance(batch, np.ndarray):
-        return torch.from_numpy(batch.view(np.int64) if batch.dtype.kind == "M" else batch)
-    return batch
+class GlobalBatchSampler:
+    """The batches of all ranks, in the order in which they are dealt round. Their number is a multiple of the ranks."""
+
+    def __init__(self, sampler: RankSampler, batch_size: int | None = None, drop_last: bool = False) -> None:
+        """The arguments are those of `BatchSampler`, with which Lightning makes a copy.
+
+        With no `batch_size`, Accelerate takes short batches as they are, and does not fill them with repeats.
+        """
+        self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
+
+    def set_epoch(self, epoch: int) -> None:
+        self.sampler.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        epoch = self.sampler.dataset.next_epoch()
+        return known_length(epoch.whole_steps) * epoch.options.world_size
+
+    def __iter__(self) -> Iterator[Ticket]:
+        return self.sampler.dataset.all_tickets()
+
+
+class Loader(DataLoader):  # type: ignore[misc, valid-type]
+    """Each pass is the next epoch, unless `set_epoch` or `load_state_dict` says otherwise.
+
+    `state_dict` gives the position after the batches handed out so far, whatever the workers have prefetched.
+    """
+
+    def __init__(self, dataset: LoaderDataset, **options: Any) -> None:
+        """Lightning makes a copy of a loader through this, and passes samplers, which the plan has no use for."""
+        sampler = RankSampler(dataset)
+        passed_on = {name: value for name, value in options.items() if name in _LOADER_OPTIONS}
+        super().__init__(dataset, batch_sampler=GlobalBatchSampler(sampler), collate_fn=batch_of, **passed_on)
+        # `DataLoader` refuses to have the first two set. Fabric's wrapper copies attributes, and not methods.
+        self.__dict__.update(
+            sampler=sampler,
+            batch_size=dataset.collator.options.batch_size,
+            set_epoch=dataset.passes.set_epoch,
+            state_dict=dataset.loader_state,
+            load_state_dict=dataset.load_loader_state,
+        )
+        self._idle_workers: list[_Workers] = []
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.dataset.passes.run(self._read)  # type: ignore[no-any-return]
+
+    def _read(self, epoch: Epoch) -> Iterator[Any]:
+        self.dataset.is_taken_apart = False
+        # A pass within a pass must not take over the persistent workers of the outer one.
+        workers = self._idle_workers.pop() if self._idle_workers else _Workers(self)
+        try:
+            dry_workers = 0
+            for delivery in workers.read(epoch):
+                self.dataset.examples.note_skipped(delivery.skipped)
+                dry_workers = dry_workers + 1 if delivery.is_past_the_end else 0
+                if dry_workers == self.dataset.workers:
+                    return
+                yield delivery.batch
+        finally:
+            self._idle_workers[:] = [workers] if self.persistent_workers else []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_idle_workers": []}
+
+
+class _Workers:
+    """A stock `DataLoader` over this rank's tickets. It does the work of a pass."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._tickets = _Tickets(loader.dataset)
+        options = {name: getattr(loader, name) for name in _LOADER_OPTIONS}
+        self._loader = DataLoader(
+            copy.copy(loader.dataset), batch_sampler=self._tickets, collate_fn=_as_it_is, **options
+        )
+
+    def read(self, epoch: Epoch) -> Iterator[Any]:
+        self._tickets.epoch = epoch
+        yield from self._loader
+
+
+class _Tickets:
+    """The batch sampler of `_Workers`. PyTorch asks it for an iterator more than once in a pass."""
+
+    epoch: Epoch
+
+    def __init__(self, dataset: LoaderDataset) -> None:
+        self._dataset = dataset
+
+    def __iter__(self) -> Iterator[Ticket]:
+        return self._dataset.own_tickets(self.epoch)
 
 
 def _as_it_is(item: Any) -> Any:
     return item
-
-
-class _Steps:
-    """The loader's sampler."""
-
-    def __init__(self, batches: Batches) -> None:
-        self._batches = batches
-
-    def __iter__(self) -> Iterator[tuple[str, int]]:
-        batches = self._batches
-        steps = itertools.count(batches.step) if batches.steps is None else range(batches.step, batches.steps)
-        return zip(itertools.repeat(json.dumps(batches.state_dict())), steps)
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-
-def _find_rank() -> dict[str, int]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return {"rank": torch.distributed.get_rank(), "world_size": torch.distributed.get_world_size()}
-    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:  # Under torchrun, before the group is made.
-        return {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
-    return {}
-
-
-class Loader(torch.utils.data.DataLoader):  # type: ignore[misc, name-defined]
-    """Each pass is the next epoch, unless `set_epoch` or `load_state_dict` says otherwise."""
-
-    def __init__(self, dataset: Readable, batch_size: int, given: dict[str, Any]) -> None:
-        theirs = inspect.signature(torch.utils.data.DataLoader.__init__).parameters.keys() - _OURS
-        for name in given.keys() - theirs - {*BatchOptions.names()}:
-            advice = f"write {_RENAMED[name]}" if name in _RENAMED else choices(name, [*BatchOptions.names(), *theirs])
-            raise UsageError(f"to_torch has no option {name!r}; {advice}")
-        options = {name: value for name, value in given.items() if name in BatchOptions.names()}
-        batches = dataset.make_batches(
-            BatchOptions.of(batch_size, _find_rank() | options), max(given.get("num_workers", 0), 1)
-        )
-        self._epochs = Epochs(batches)
-        arguments = {name: value for name, value in given.items() if name not in options}
-        super().__init__(_Feed(batches), None, sampler=_Steps(batches), collate_fn=_as_it_is, **arguments)
-
-    def set_epoch(self, epoch: int) -> None:
-        self._epochs.set_epoch(epoch)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return the position after the batches handed out so far, whatever the workers have prefetched."""
-        return self._epochs.batches.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._epochs.load_state_dict(state)
-
-    def __iter__(self) -> Iterator[Any]:
-        self._epochs.begin_pass()
-        batches, ended = self._epochs.batches, 0
-        for exists, batch, skipped in super().__iter__():
-            batches.dataset.note_skipped(skipped)
-            batches.step += 1
-            ended = 0 if exists else ended + 1
-            if ended == batches.lanes:  # Every worker's stream has run dry.
-                break
-            if batch is not None:
-                yield batch
-        self._epochs.end_pass()

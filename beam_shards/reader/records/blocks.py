@@ -1,15 +1,14 @@
 """Serve batches from large blocks that are fetched ahead, several at once."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
 from beam_shards.ragged import Ints, Ragged
 from beam_shards.reader.order import WINDOW_BLOCKS
-from beam_shards.reader.records.fetch import OnDamage, Raw
-from beam_shards.reader.records.split import SplitReader
+from beam_shards.reader.records.fetch import FramedRows
 
 BLOCK_BYTES = 4 << 20
 
@@ -17,11 +16,11 @@ _FETCHERS = 8
 _MOST_BATCHES_AHEAD = 4096
 
 
-def read_by_blocks(reader: SplitReader, bounds: Ints, batches: Iterable[Ints], on_damage: OnDamage) -> Iterator[Raw]:
+def read_by_blocks(read: Callable[[Ints], FramedRows], bounds: Ints, batches: Iterable[Ints]) -> Iterator[FramedRows]:
     """Yield each batch's records, holding about two windows of blocks."""
     pool = ThreadPoolExecutor(_FETCHERS, "beam_shards")
-    held: dict[int, Future[Raw]] = {}  # From the least lately wanted to the most.
-    waiting: deque[tuple[Ints, Ints, dict[int, Future[Raw]]]] = deque()
+    held: dict[int, Future[FramedRows]] = {}  # From the least lately wanted to the most.
+    waiting: deque[tuple[Ints, Ints, dict[int, Future[FramedRows]]]] = deque()
     last_wanted: dict[int, int] = {}  # For each block, the last waiting batch that wants it.
     try:
         for number, positions in enumerate(batches):
@@ -29,9 +28,7 @@ def read_by_blocks(reader: SplitReader, bounds: Ints, batches: Iterable[Ints], o
             futures = {}
             for block in dict.fromkeys(blocks.tolist()):
                 future = held.pop(block, None)
-                held[block] = futures[block] = future or pool.submit(
-                    reader.read, np.arange(bounds[block], bounds[block + 1]), on_damage
-                )
+                held[block] = futures[block] = future or pool.submit(read, np.arange(bounds[block], bounds[block + 1]))
                 last_wanted[block] = number
             while len(held) > 2 * WINDOW_BLOCKS + len(futures):
                 del held[next(iter(held))]
@@ -46,14 +43,14 @@ def read_by_blocks(reader: SplitReader, bounds: Ints, batches: Iterable[Ints], o
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _pick(positions: Ints, blocks: Ints, futures: dict[int, Future[Raw]]) -> Raw:
+def _pick(positions: Ints, blocks: Ints, futures: dict[int, Future[FramedRows]]) -> FramedRows:
     parts, places = [], []
     for block, future in futures.items():
-        raw, wanted = future.result(), np.flatnonzero(blocks == block)
-        rows = raw.positions.searchsorted(positions[wanted])
-        found = raw.positions.searchsorted(positions[wanted], "right") > rows  # Not if it was damaged.
-        parts.append(raw.select(rows[found]))
+        fetched, wanted = future.result(), np.flatnonzero(blocks == block)
+        rows = fetched.positions.searchsorted(positions[wanted])
+        found = fetched.positions.searchsorted(positions[wanted], "right") > rows  # Not if it was damaged.
+        parts.append(fetched.select(rows[found]))
         places.append(wanted[found])
-    found_positions, keys, records = zip(*parts, strict=True)
-    joined = Raw(np.concatenate(found_positions), Ragged.concat(keys), Ragged.concat(records))
+    readers, found_positions, keys, records = zip(*parts, strict=True)
+    joined = FramedRows(readers[0], np.concatenate(found_positions), Ragged.concat(keys), Ragged.concat(records))
     return joined.select(np.concatenate(places).argsort())

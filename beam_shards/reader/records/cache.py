@@ -58,6 +58,9 @@ class Cache:
                 self._sweep(path, store.stat(path).size)
         return path
 
+    def discard(self, name: str) -> None:
+        storage.at(self.folder).delete([self._path(name)])
+
     def content(self, name: str, fetch: Callable[[], bytes], is_sound: Callable[[bytes], bool]) -> bytes:
         """Return an entry's bytes, fetched again if they are absent or unsound. Only sound ones are kept."""
         path = self._path(name)

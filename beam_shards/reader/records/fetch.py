@@ -1,7 +1,7 @@
 """One read of some records. A kernel does all of it where the shards are local and sound; here is the rest."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import google_crc32c
@@ -10,6 +10,7 @@ import numpy as np
 from beam_shards import kernels, storage
 from beam_shards.errors import CorruptDataError, NotFoundError
 from beam_shards.ragged import Array, Ints, Ragged
+from beam_shards.reader.records.base import OnDamage, Skipped
 from beam_shards.reader.records.handle import LOST
 from beam_shards.reader.records.shard import OpenShard, OpenShards
 from beam_shards.sidecars.manifest import damaged
@@ -18,33 +19,30 @@ if TYPE_CHECKING:
     from beam_shards.reader.records.split import SplitReader
 
 
-class Skipped(NamedTuple):
-    """A record that could not be read. Its key is None if the index is what is damaged."""
-
-    shard: str
-    key: str | None
-    position: int
-    reason: str
-
-
-OnDamage = Callable[[list[Skipped]], None] | None
-"""Is told of damaged records, which are then left out. None means that damage is an error."""
-
 _Faults = dict[int, CorruptDataError]  # By the number of the shard.
 
 
-class Raw(NamedTuple):
-    """Sound records, still in their format's framing."""
+class FramedRows(NamedTuple):
+    """Sound records of a split, still in their format's framing. They are `StoredRows`."""
 
+    reader: "SplitReader"
     positions: Ints
     keys: Ragged
     records: Ragged
 
-    def select(self, rows: Array) -> "Raw":
-        return Raw(self.positions[rows], self.keys[rows], self.records[rows])
+    def columns(self, fields: Sequence[str]) -> dict[str, Ragged]:
+        return self.reader.columns(self.records, fields)
+
+    def select(self, rows: Array) -> "FramedRows":
+        return FramedRows(self.reader, self.positions[rows], self.keys[rows], self.records[rows])
+
+    def origin(self, row: int) -> tuple[str, int]:
+        position = int(self.positions[row])
+        number = int(self.reader.shard_starts.searchsorted(position, "right")) - 1
+        return self.reader.shards[number].path, position
 
 
-def fetch(reader: "SplitReader", positions: Ints, on_damage: OnDamage) -> Raw:
+def fetch(reader: "SplitReader", positions: Ints, on_damage: OnDamage) -> FramedRows:
     code, count, row_size, opened = kernels.fetch, len(positions), reader.row_bytes, reader.opened
     table = np.empty((code.RECORD_COLUMNS, count + 1), np.int64)
     # Sizes are known only once the index is read, and memory that stays untouched costs nothing.
@@ -68,16 +66,20 @@ def fetch(reader: "SplitReader", positions: Ints, on_damage: OnDamage) -> Raw:
         else:
             break
     keys = Ragged(out, table[code.KEY_OFFSET, :-1], table[code.KEY_OFFSET, 1:])
-    raw = Raw(positions, keys, Ragged(out, table[code.OFFSET, :-1], table[code.OFFSET, 1:]))
+    rows = FramedRows(reader, positions, keys, Ragged(out, table[code.OFFSET, :-1], table[code.OFFSET, 1:]))
     if outcome == code.SOUND:
-        return raw
+        return rows
     for first, stop in _unsound_runs(positions, table):
         _read_in_python(reader, opened, out, table, first, stop, faults)
     sound = table[code.STATE, :count] == code.SOUND
     if sound.all():
-        return raw
-    _skip(reader, raw.select(~sound), table[code.SHARD, :count][~sound], faults, on_damage)
-    return raw.select(sound)
+        return rows
+    numbers = table[code.SHARD, :count][~sound]
+    reader.check_not_replaced(set(numbers.tolist()))
+    if reader.discard_cached_copies(set(numbers.tolist())):
+        return fetch(reader, positions, on_damage)
+    _skip(reader, rows.select(~sound), numbers, faults, on_damage)
+    return rows.select(sound)
 
 
 def _open(
@@ -90,6 +92,7 @@ def _open(
         except CorruptDataError as error:
             shards[number] = OpenShard(LOST, LOST, error)
         if fault := shards[number].fault:
+            reader.check_not_replaced({number})
             if on_damage is None:
                 raise fault from None
             faults[number] = fault
@@ -143,7 +146,7 @@ def _read_in_python(
     code.check(out, table, first, stop, len(data))
 
 
-def _skip(reader: "SplitReader", unsound: Raw, numbers: Ints, faults: _Faults, on_damage: OnDamage) -> None:
+def _skip(reader: "SplitReader", unsound: FramedRows, numbers: Ints, faults: _Faults, on_damage: OnDamage) -> None:
     skipped = []
     for number, position, data in zip(
         numbers.tolist(), unsound.positions.tolist(), unsound.keys.to_bytes(), strict=True

@@ -1,5 +1,6 @@
 """One shard and its index, opened and checked against the manifest."""
 
+import contextlib
 import gzip
 import zlib
 from collections.abc import Iterator, Mapping
@@ -102,8 +103,18 @@ class Shard:
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
                 raise damaged(self.path, f"cannot be unpacked ({error})") from None
 
-        path = cache.file(f"unpacked {storage.redact(self.path)} {store.stat(self.path).stamp}", unpack)
+        path = cache.file(self._copy_name(store), unpack)
         return Handle(storage.at(path), path)
+
+    def _copy_name(self, store: storage.Store) -> str:
+        return f"unpacked {storage.redact(self.path)} {store.stat(self.path).stamp}"
+
+    def discard_copy(self, store: storage.Store, cache: Cache) -> bool:
+        """Drop the copy that the records are read from, and say whether they are read from one."""
+        if self.gzipped:
+            with contextlib.suppress(NotFoundError):
+                cache.discard(self._copy_name(store))
+        return self.gzipped
 
 
 def chunks(file: BinaryIO) -> Iterator[bytes]:

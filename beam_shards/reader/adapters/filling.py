@@ -1,0 +1,92 @@
+"""What the adapters of tensor frameworks share. A tensor can hold neither None nor a `Decimal`."""
+
+import dataclasses
+import decimal
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from beam_shards.errors import UsageError
+from beam_shards.features.base import Feature, as_array
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.structured import Nested
+from beam_shards.features.tensor import Tensor
+from beam_shards.features.time import Timestamp
+from beam_shards.ragged import Ragged
+from beam_shards.reader.collate import Collator, may_lack_values
+from beam_shards.reader.options import BatchOptions
+from beam_shards.reader.readable import Readable
+
+_EXAMPLES_SEARCHED_FOR_DECIMALS = 1024
+
+
+class FillingCollator(Collator):
+    """Gives zeros for a missing number, with `<field>_present` to tell which, and decimals as `float64`."""
+
+    def __init__(self, options: BatchOptions, decimals: Mapping[str, Tensor]) -> None:
+        """`decimals` is what `find_decimals` returns."""
+        super().__init__(options)
+        self.decimals = decimals
+
+    def stack_field(self, name: str, feature: Feature | None, column: Any) -> dict[str, Any]:
+        if isinstance(feature, Nested) and name in self.decimals:
+            values = feature.decode(column) if isinstance(column, Ragged) else column
+            feature, column = self.decimals[name], list(map(_as_floats, values))
+        elif feature is None and isinstance(column, list) and _decimal_feature(column):
+            column = list(map(_as_floats, column))
+        if not isinstance(column, list) or not may_lack_values(feature, column):
+            return super().stack_field(name, feature, column)
+        if (blank := self.blank(feature, column)) is None:
+            return {name: column}
+        filled = [blank if value is None else value for value in column]
+        required = feature and dataclasses.replace(feature, optional=False)
+        present = np.array([value is not None for value in column])
+        return {f"{name}_present": present, **super().stack_field(name, required, filled)}
+
+    def blank(self, feature: Feature | None, values: list[Any]) -> Any:
+        """Return what stands in for a missing value, or None if the field is to stay a list."""
+        numbers = feature.ids if isinstance(feature, ClassLabel) else feature
+        if isinstance(numbers, Tensor) and numbers.dtype not in ("string", "bytes"):
+            return np.zeros([size or 0 for size in numbers.shape], numbers.dtype)[()]
+        if isinstance(feature, Timestamp):
+            return feature.decode(Ragged.of_rows(np.zeros(1, np.int64)))[0]
+        other = next((value for value in values if value is not None), None)
+        if feature is None and (isinstance(other, int | float) or hasattr(other, "__array__")):
+            return np.zeros_like(as_array(other))[()]
+        return None
+
+
+def find_decimals(dataset: Readable) -> dict[str, Tensor]:
+    """Return the stored fields that hold decimals, each with the feature that it gets in a batch.
+
+    A table's decimal column is stored as `Nested`, so only its values tell. They are looked at once, because a
+    field must have the same type in every batch.
+    """
+    nested = dataset.schema.only(name for name, feature in dataset.schema.items() if isinstance(feature, Nested))
+    if not nested:
+        return {}
+    stored = dataset.with_decoder(schema=nested, steps=())
+    examples = list(itertools.islice(stored, _EXAMPLES_SEARCHED_FOR_DECIMALS))
+    found = {name: _decimal_feature([example[name] for example in examples]) for name in nested}
+    return {name: dataclasses.replace(kind, optional=nested[name].optional) for name, kind in found.items() if kind}
+
+
+def _decimal_feature(values: list[Any]) -> Tensor | None:
+    """Return the feature for values that are all decimals, or all lists of decimals."""
+    given = [value for value in values if value is not None]
+    are_lists = all(isinstance(value, list) for value in given)
+    leaves = [leaf for value in given for leaf in value] if are_lists else given
+    if leaves and all(isinstance(leaf, decimal.Decimal) for leaf in leaves):
+        return Tensor("float64", (None,) if are_lists else ())
+    return None
+
+
+def _as_floats(value: Any) -> Any:
+    if value is None:
+        return None
+    try:
+        return np.array(value, np.float64)[()]
+    except (TypeError, ValueError):
+        raise UsageError(f"holds decimals, and also {value!r:.40}; convert it in ds.map") from None

@@ -1,0 +1,186 @@
+"""The `dataset` of a `to_torch` loader: the tickets that its samplers give, and the batches made from them."""
+
+import dataclasses
+import gc
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beam_shards.errors import UsageError, import_extra
+from beam_shards.features.base import Feature
+from beam_shards.reader.adapters.filling import FillingCollator, find_decimals
+from beam_shards.reader.batches import known_length
+from beam_shards.reader.cursor import Cursor
+from beam_shards.reader.epoch import Epoch
+from beam_shards.reader.options import BatchOptions
+from beam_shards.reader.passes import Passes
+from beam_shards.reader.readable import Readable
+from beam_shards.reader.records.base import Skipped
+
+torch = import_extra("torch", "torch")
+
+# A forked worker must not collect its parent's garbage: a tf.data iterator in it would wait for ever for its threads.
+os.register_at_fork(after_in_child=gc.freeze)
+
+_PAST_THE_END = object()
+
+
+@dataclasses.dataclass(frozen=True)
+class Ticket:
+    """Names one batch. It holds all that a worker must know, so that even persistent workers learn each epoch.
+
+    Attributes:
+        cursor: Where the pass began.
+        world_size: The number of ranks.
+        number: The batch's number among those of all ranks.
+        fill: Whether a batch that is wholly lost to damage must be replaced.
+        taker: The rank of the process that gave the ticket out, if that rank was found and not named.
+    """
+
+    cursor: Cursor
+    world_size: int
+    number: int
+    fill: bool
+    taker: int | None = None
+
+
+class Delivery(NamedTuple):
+    """What a worker makes of a ticket. `batch` is None if it is lost to damage, or past the end of a stream."""
+
+    batch: Any
+    skipped: list[Skipped]
+    is_past_the_end: bool
+
+
+def batch_of(delivery: Delivery) -> Any:
+    return delivery.batch
+
+
+def find_rank() -> dict[str, int]:
+    """Return `rank` and `world_size` as they are now, or nothing in a process that runs alone."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return {"rank": torch.distributed.get_rank(), "world_size": torch.distributed.get_world_size()}
+    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:  # Under torchrun, before the group is made.
+        return {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
+    return {}
+
+
+class LoaderDataset:
+    """Gives a batch for a `Ticket`, and an example for a position.
+
+    Attributes:
+        examples: The dataset or stream that is read.
+        passes: The position of the loader. Only the main process uses it.
+        is_taken_apart: Whether the last pass was made by a loader that somebody built from our parts.
+    """
+
+    def __init__(self, examples: Readable, batch_size: int, given: Mapping[str, Any], workers: int) -> None:
+        self.examples, self.workers = examples, workers
+        self._named_ranks = {name: given[name] for name in ("rank", "world_size") if given.get(name) is not None}
+        options = BatchOptions.of(batch_size, {**given, **find_rank(), **self._named_ranks})
+        self.collator = TorchCollator(options, {} if options.collate else find_decimals(examples))
+        self._decoder = examples.decoder.for_batches(self.collator)
+        self.passes = Passes(self._open_epoch, examples.first_cursor(options))
+        self.is_taken_apart = False
+        self._reader: Iterator[Any] = iter(())
+        self._expected: Ticket | None = None
+        self._stride = self._skipped_reported = 0
+        self.next_epoch()  # Options that cannot work are refused at once.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_reader": iter(()), "_expected": None}
+
+    def __len__(self) -> int:
+        return len(self.examples)  # type: ignore[arg-type]
+
+    def __getitem__(self, position: int) -> Any:
+        return self.examples[position]  # type: ignore[index]
+
+    # In the main process.
+
+    def _open_epoch(self, cursor: Cursor) -> Epoch:
+        """The rank is looked for each time, because a loader may be made before the process group."""
+        options = dataclasses.replace(self.collator.options, **find_rank() | self._named_ranks)  # type: ignore[arg-type]
+        return self.examples.open_epoch(options, cursor, self.workers)
+
+    def next_epoch(self) -> Epoch:
+        return self._open_epoch(self.passes.start)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Take a trainer's number for the next pass. Accelerate names it here when it cannot reach the sampler."""
+        self.passes.follow_trainer(epoch)
+
+    def own_tickets(self, epoch: Epoch) -> Iterator[Ticket]:
+        steps = itertools.count(epoch.first_step) if epoch.steps is None else range(epoch.first_step, epoch.steps)
+        for step in steps:
+            yield Ticket(epoch.cursor, epoch.options.world_size, epoch.batch_number(step), self.passes.has_trainer)
+
+    def all_tickets(self) -> Iterator[Ticket]:
+        epoch, self.is_taken_apart = self.next_epoch(), True
+        ranks, taker = epoch.options.world_size, None if self._named_ranks else epoch.options.rank
+        for number in range(epoch.first_step * ranks, known_length(epoch.steps) * ranks):
+            yield Ticket(epoch.cursor, ranks, number, True, taker)
+        if self.passes.start is epoch.cursor:
+            self.passes.end_epoch(epoch)
+
+    def loader_state(self) -> dict[str, Any]:
+        """Return the position after the batches handed out so far, whatever the workers have prefetched."""
+        if self.is_taken_apart:
+            raise UsageError(
+                "this loader's batches were handed out by another loader, such as Accelerate's, so it cannot know "
+                "how many you have received; save the epoch and the step, and resume with set_epoch and "
+                "accelerator.skip_first_batches"
+            )
+        return self.passes.state_dict()
+
+    def load_loader_state(self, state: dict[str, Any]) -> None:
+        """Make the next pass the rest of the epoch that the state was saved in."""
+        self.passes.load_state_dict(state)
+        self.is_taken_apart = False
+
+    # In a worker, or in the main process if there are no workers.
+
+    def __getitems__(self, ticket: Ticket | Sequence[int]) -> Any:
+        if not isinstance(ticket, Ticket):
+            return [self[position] for position in ticket]
+        if ticket != self._expected:
+            self._start_reading(ticket)
+        self._expected = None  # After an error, the reader is started again.
+        batch = next(self._reader, _PAST_THE_END)
+        self._expected = dataclasses.replace(ticket, number=ticket.number + self._stride)
+        skipped = self.examples.skipped[self._skipped_reported :] if self.examples.on_damage else []
+        self._skipped_reported += len(skipped)
+        return Delivery(None, skipped, True) if batch is _PAST_THE_END else Delivery(batch, skipped, False)
+
+    def _start_reading(self, ticket: Ticket) -> None:
+        """A worker gets its tickets at a fixed stride, so it can read ahead of them."""
+        rank = ticket.number % ticket.world_size
+        if ticket.taker not in (None, rank):
+            raise UsageError(
+                f"rank {ticket.taker} was dealt a batch of rank {rank}: batch_sampler holds the batches of all "
+                f"{ticket.world_size} ranks. Pass the loader through accelerator.prepare; and if some ranks are to "
+                "get the same data, give to_torch the data-parallel rank and world_size"
+            )
+        options = dataclasses.replace(self.collator.options, rank=rank, world_size=ticket.world_size)
+        epoch = self.examples.open_epoch(options, ticket.cursor, self.workers)
+        threads = torch.utils.data.get_worker_info() is None
+        self._reader = epoch.read(ticket.number, self._decoder, self.collator, threads, ticket.fill)
+        self._stride = epoch.stride
+
+
+class TorchCollator(FillingCollator):
+    """Makes tensors of arrays. Tensors from a user's function keep their dtype, even one that NumPy lacks."""
+
+    def stack_field(self, name: str, feature: Feature | None, column: Any) -> dict[str, Any]:
+        entries = super().stack_field(name, feature, column)
+        for entry, value in entries.items():
+            if isinstance(value, np.ndarray):
+                entries[entry] = torch.from_numpy(value.view(np.int64) if value.dtype.kind == "M" else value)
+        if isinstance(column, list) and torch.is_tensor(entries[name]):
+            dtypes = {value.dtype for value in column if torch.is_tensor(value)}
+            if len(dtypes) == 1:
+                entries[name] = entries[name].to(*dtypes)
+        return entries

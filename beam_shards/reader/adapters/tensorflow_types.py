@@ -1,0 +1,98 @@
+"""The values of a batch in the types that TensorFlow has, and the signature that describes them."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from beam_shards.batch import KEY
+from beam_shards.errors import import_extra
+from beam_shards.features.audio import Audio
+from beam_shards.features.base import Feature, as_array
+from beam_shards.features.label import ClassLabel
+from beam_shards.features.structured import Json
+from beam_shards.features.tensor import Tensor
+from beam_shards.features.text import Bytes, Text
+from beam_shards.reader.adapters.filling import FillingCollator
+from beam_shards.reader.options import BatchOptions
+
+tf = import_extra("tensorflow", "tf")
+
+
+class TensorFlowCollator(FillingCollator):
+    """Makes an array of every field: text and JSON become strings, and times become integers."""
+
+    def __init__(self, options: BatchOptions, decimals: Mapping[str, Tensor], decodes_media: bool) -> None:
+        super().__init__(options, decimals)
+        self._decodes_media = decodes_media
+
+    def stack_field(self, name: str, feature: Feature | None, column: Any) -> dict[str, Any]:
+        entries = super().stack_field(name, feature, column)
+        values = _strings(entries[name], feature) if isinstance(entries[name], list) else entries[name]
+        return {**entries, name: values.view(np.int64) if values.dtype.kind == "M" else values}
+
+    def arrange(self, batch: dict[str, Any]) -> Any:
+        return super().arrange({**batch, KEY: np.array(batch[KEY], object)})
+
+    def blank(self, feature: Feature | None, values: list[Any]) -> Any:
+        if (zeros := super().blank(feature, values)) is not None:
+            return zeros
+        if isinstance(feature, Tensor):
+            return np.full([size or 0 for size in feature.shape], "", object)[()]
+        if isinstance(feature, Json):
+            return {}
+        other = next((value for value in values if value is not None), None)
+        if isinstance(feature, Text | Bytes) or isinstance(other, str | bytes) or not self._decodes_media:
+            return ""
+        if isinstance(feature, Audio):
+            return np.zeros((0, other[0].shape[1] if other else 1), np.float32), 0
+        return np.zeros_like(other) if other is not None else np.zeros((0, 0, 3), np.uint8)
+
+
+def as_arrays(batch: Any) -> Any:
+    """Turn the lists and tensors that a user's `collate` may give into arrays."""
+    if isinstance(batch, dict):
+        return {name: as_arrays(value) for name, value in batch.items()}
+    return tuple(map(as_arrays, batch)) if isinstance(batch, tuple) else as_array(batch)
+
+
+def _strings(values: list[Any], feature: Feature | None) -> Any:
+    if isinstance(feature, Json):
+        return np.array(feature.encode(values)[0].to_bytes(), object)
+    if all(isinstance(value, np.ndarray) for value in values):
+        out = np.full((len(values), *np.max([value.shape for value in values], axis=0)), "", object)
+        for slot, value in zip(out, values, strict=True):
+            slot[tuple(map(slice, value.shape))] = value
+        return out
+    return np.array([v if isinstance(v, str | bytes) else json.dumps(v, default=str) for v in values], object)
+
+
+def signature_of(probes: list[Any], options: BatchOptions, features: Mapping[str, Feature]) -> Any:
+    """A size is fixed if it is the same in all the probes, and the field is neither padded nor optional."""
+
+    def specify(path: tuple[Any, ...], *arrays: Any) -> Any:
+        bare = (options.x_keys, options.y_keys)[path[0] if path and isinstance(path[0], int) else 0]
+        name = path[-1] if path and isinstance(path[-1], str) else bare
+        feature = features.get(name) if isinstance(name, str) else None
+        shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*(a.shape for a in arrays), strict=True)]
+        numbers = feature.ids if isinstance(feature, ClassLabel) else feature
+        if isinstance(numbers, Tensor) and len(numbers.shape) == len(shape) - 1:
+            free = numbers.free_axes
+        elif options.collate or getattr(feature, "optional", False):
+            free = list(range(len(shape) - 1))
+        else:
+            free = [0] * (len(shape) == 2 or isinstance(feature, Audio))
+        shape = [None if axis - 1 in free else size for axis, size in enumerate(shape)]
+        full = options.drop_remainder and not options.collate
+        shape[:1] = [options.batch_size if full else None][: len(shape)]
+        return tf.TensorSpec(shape, tf.string if arrays[0].dtype.kind in "OUS" else tf.as_dtype(arrays[0].dtype))
+
+    def walk(path: tuple[Any, ...], items: list[Any]) -> Any:
+        if isinstance(items[0], dict):
+            return {name: walk((*path, name), [item[name] for item in items]) for name in items[0]}
+        if isinstance(items[0], tuple):
+            return tuple(walk((*path, place), list(parts)) for place, parts in enumerate(zip(*items, strict=True)))
+        return specify(path, *items)
+
+    return walk((), probes)

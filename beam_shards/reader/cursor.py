@@ -1,0 +1,83 @@
+"""How far a run has come. This is the state that is saved, and it is the same on every rank."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from beam_shards.errors import UsageError
+from beam_shards.reader.plan import Division
+
+ORDER_VERSION = 3
+"""Goes into every state, and must change whenever a step of some plan comes to hold other examples."""
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A place between two steps.
+
+    Attributes:
+        dataset: The identity of the data.
+        seed: The seed of the shuffle and of random transforms.
+        shuffle: Whether the epoch is shuffled.
+        epoch: The number of the epoch.
+        done: The steps that were taken in this epoch, under each division that it has had.
+        window: The size of the blocks or of the buffer that this epoch is shuffled in, once it has begun. An
+            order that is under way must be kept, wherever the data lies when the run goes on.
+        carried: The positions of examples that the epoch before had left over. They open this one.
+    """
+
+    dataset: str
+    seed: int
+    shuffle: bool
+    epoch: int
+    done: tuple[tuple[Division, int], ...] = ()
+    window: int | None = None
+    carried: tuple[int, ...] = ()
+
+    def at_epoch(self, epoch: int, carried: tuple[int, ...] = ()) -> "Cursor":
+        """Return the start of an epoch."""
+        return Cursor(self.dataset, self.seed, self.shuffle, int(epoch), carried=carried)
+
+    def under(self, division: Division) -> tuple[tuple[tuple[Division, int], ...], int]:
+        """Return the steps done under earlier divisions, and the step at which this division goes on."""
+        if self.done and self.done[-1][0] == division:
+            return self.done[:-1], self.done[-1][1]
+        return self.done, 0
+
+    def at_step(self, step: int, division: Division, window: int) -> "Cursor":
+        """Return the place before a step of this division."""
+        if not step:
+            return self
+        return dataclasses.replace(self, done=(*self.under(division)[0], (division, step)), window=window)
+
+    def to_state(self) -> dict[str, Any]:
+        """Return plain values under fixed keys. PyTorch's distributed checkpoints load only keys that they find."""
+        return {
+            "dataset": self.dataset,
+            "seed": self.seed,
+            "shuffle": self.shuffle,
+            "epoch": self.epoch,
+            "done": [[*division, steps] for division, steps in self.done],
+            "window": self.window,
+            "carried": list(self.carried),
+            "order_version": ORDER_VERSION,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], dataset: str) -> "Cursor":
+        """Return the cursor that a state holds, if it is a place in the data with this identity."""
+        if not isinstance(state, dict) or state.get("dataset") != dataset:
+            raise UsageError(
+                "this state was saved from another dataset, version, split or slice, or from other shards; "
+                "load those, or begin a new epoch with set_epoch"
+            )
+        start = cls(dataset, state["seed"], state["shuffle"], state["epoch"], carried=tuple(state.get("carried", ())))
+        if not state["done"]:
+            return start
+        if state.get("order_version") != ORDER_VERSION:
+            raise UsageError(
+                "this state was saved within an epoch by a release of beam_shards that dealt examples in another "
+                "order; finish that epoch with that release, or begin a new one with set_epoch"
+            )
+        done = tuple((Division(*division), steps) for *division, steps in state["done"])
+        return dataclasses.replace(start, done=done, window=state["window"])

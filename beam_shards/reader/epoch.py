@@ -1,0 +1,154 @@
+"""One epoch of batches from a cursor on: where records, plan, cursor and decoding meet."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from beam_shards.batch import BATCH_BYTES
+from beam_shards.errors import CorruptDataError, UsageError
+from beam_shards.ragged import Ints
+from beam_shards.reader import order
+from beam_shards.reader.collate import Collator
+from beam_shards.reader.cursor import Cursor
+from beam_shards.reader.decode import DecodedRows, Decoder, Decoding
+from beam_shards.reader.options import BatchOptions
+from beam_shards.reader.plan import Division, Plan, Spans
+from beam_shards.reader.records.base import OnDamage, RecordSet
+
+_SMALL_BATCH_BYTES = 256 << 10  # Up to here a batch takes less time than handing it to a thread.
+_ROW_WORK_BYTES = 512  # A record's fixed cost, as so many bytes more.
+_MOST_GROUPED_BATCHES = 64
+
+
+class Epoch(ABC):
+    """The rest of an epoch, divided among the ranks of `options` and each rank's loader workers.
+
+    Making one reads nothing, and it keeps no position of its own. Its batches are numbered as in `plan.py`.
+    """
+
+    division: Division
+
+    window: int
+    """What `Cursor.window` is for this epoch."""
+
+    steps: int | None
+    """The number of the step after the last, if it is known."""
+
+    whole_steps: int | None
+    """The number of steps in an epoch that is taken from its start, if it is known."""
+
+    leftovers: tuple[int, ...] = ()
+    """The positions of the examples that are too few for the ranks to share, and so open the next epoch."""
+
+    def __init__(self, options: BatchOptions, cursor: Cursor, workers: int, on_damage: OnDamage) -> None:
+        self.options, self.cursor, self._on_damage = options, cursor, on_damage
+        self.stride = options.world_size * workers  # From one batch of a worker to its next.
+        self.seed = order.epoch_seed(cursor.seed, cursor.epoch)
+
+    @cached_property
+    def first_step(self) -> int:
+        return self.cursor.under(self.division)[1]
+
+    def cursor_at(self, step: int) -> Cursor:
+        return self.cursor.at_step(step, self.division, self.window)
+
+    def start_of(self, epoch: int) -> Cursor:
+        """Return the start of an epoch. The next one takes over this one's leftovers."""
+        return self.cursor.at_epoch(epoch, self.leftovers if epoch == self.cursor.epoch + 1 else ())
+
+    def batch_number(self, step: int) -> int:
+        """Return the number of the batch that this rank takes at a step."""
+        return step * self.options.world_size + self.options.rank
+
+    def read(self, first: int, decoder: Decoder, collator: Collator, threads: bool, fill: bool) -> Iterator[Any]:
+        """Yield the batches of one worker: that with the number `first`, and every `stride`-th after it.
+
+        A batch that is wholly lost to damage is None. But ranks that took unequal steps would wait for each other
+        for ever, so among several ranks, or with `fill`, sound examples are repeated in its place.
+        """
+        decoding = Decoding(decoder, self.cursor.seed, self.cursor.epoch, self._on_damage, collator)
+        numbers = itertools.count(first, self.stride)
+        for number, decoded in zip(numbers, self._decoded(first, decoder, decoding, threads), strict=False):
+            if not decoded.keys and (fill or (self.options.world_size > 1 and self.steps is not None)):
+                decoded = self._stand_in(number, decoding)
+            yield decoding.finish(decoded) if decoded.keys else None
+
+    def _stand_in(self, number: int, decoding: Decoding) -> DecodedRows:
+        for decoded in self._candidates(number, decoding):
+            if decoded.keys:
+                return decoded
+        raise CorruptDataError("every example is damaged; ds.skipped has the reasons")
+
+    @abstractmethod
+    def _decoded(self, first: int, decoder: Decoder, decoding: Decoding, threads: bool) -> Iterator[DecodedRows]:
+        """Yield the decoded rows of the batch `first`, and of every `stride`-th after it."""
+
+    @abstractmethod
+    def _candidates(self, number: int, decoding: Decoding) -> Iterator[DecodedRows]:
+        """Yield batches that could stand in for this one, the same on every run."""
+
+
+class IndexedEpoch(Epoch):
+    """An epoch of records that have positions. Every example comes once, and every rank takes the same steps."""
+
+    steps: int
+
+    def __init__(
+        self, records: RecordSet, options: BatchOptions, cursor: Cursor, workers: int, on_damage: OnDamage
+    ) -> None:
+        super().__init__(options, cursor, workers, on_damage)
+        self._records = records
+        self.window = records.block_records if cursor.window is None else cursor.window
+        stretches = self.stride if self.window else 1
+        self.division = Division(options.world_size, options.batch_size, bool(options.drop_remainder), stretches)
+        history = cursor.under(self.division)[0]
+        # The examples that were carried over stand at the places before 0.
+        self._plan = Plan.after(Spans([-len(cursor.carried)], [len(records)]), history, self.division)
+        if history or cursor.carried:
+            self.whole_steps = Plan(Spans([0], [len(records)]), self.division).steps
+        else:
+            self.whole_steps = Plan.of_whole_epoch(len(records), self.division).steps
+            if options.steps is not None and options.steps > self.whole_steps:
+                raise UsageError(
+                    f"an epoch has only {self.whole_steps:,} steps, not {options.steps:,}; leave steps out"
+                )
+        self.steps = self._plan.steps
+        if options.steps is not None:
+            steps_left = options.steps - sum(steps for _, steps in history)
+            self.steps, self.whole_steps = min(self.steps, max(steps_left, self.first_step)), options.steps
+        elif len(self._plan.leftovers):
+            self.leftovers = tuple(self._positions(self._plan.leftovers).tolist())
+
+    @cached_property
+    def _order(self) -> order.Order:
+        return order.of_epoch(self._records.shard_starts, self.window, self.cursor.shuffle, self.seed)
+
+    def _positions(self, places: Ints) -> Ints:
+        if places[0] >= 0:
+            return self._order(places)
+        carried = np.array(self.cursor.carried)[places[places < 0]]
+        return np.concatenate([carried, self._order(places[places >= 0])])
+
+    def _decoded(self, first: int, decoder: Decoder, decoding: Decoding, threads: bool) -> Iterator[DecodedRows]:
+        records = self._records
+        numbers = range(first, self.steps * self.options.world_size, self.stride)
+        batches = (self._positions(self._plan.places(number)) for number in numbers)
+        bounds = order.block_bounds(records.shard_starts, self.window) if self.window else None
+        batch_bytes = self.options.batch_size * (records.record_bytes + _ROW_WORK_BYTES)
+        is_small = batch_bytes <= _SMALL_BATCH_BYTES and not decoder.decodes_media
+        return decoding.decode_each(
+            records.read_each(batches, bounds, self._on_damage),
+            threads=decoder.threads(records.record_bytes) if threads else 1,
+            group=min(BATCH_BYTES // batch_bytes, _MOST_GROUPED_BATCHES) if is_small else 1,
+        )
+
+    def _candidates(self, number: int, decoding: Decoding) -> Iterator[DecodedRows]:
+        count, size = len(self._records), len(self._plan.places(number))
+        position_at = order.shuffled(count, order.epoch_seed(self.seed, number))
+        for start in range(0, count, size):
+            positions = position_at(np.arange(start, min(start + size, count)))
+            yield decoding.decode(self._records.read(positions, self._on_damage))

@@ -1,0 +1,34 @@
+"""Where random transforms get their seed when a dataset is indexed, as by anyone's `DataLoader`."""
+
+import random
+import sys
+from typing import Any
+
+
+def fresh_seed() -> int:
+    """Draw from PyTorch's generator if the program uses PyTorch, which seeds it anew in each worker and epoch."""
+    torch = sys.modules.get("torch")
+    return random.getrandbits(62) if torch is None else int(torch.randint(1 << 62, (), device="cpu"))
+
+
+class PinnedEpoch:
+    """The epoch that `set_epoch` has named, or None.
+
+    Under PyTorch it lies in shared memory. Persistent workers would otherwise keep the epoch that they began with,
+    and repeat its random crops for ever.
+    """
+
+    def __init__(self, epoch: int | None = None) -> None:
+        self._cell: Any = None
+        if epoch is not None:
+            self.set(epoch)
+
+    def get(self) -> int | None:
+        return None if self._cell is None else int(self._cell[0])
+
+    def set(self, epoch: int) -> None:
+        if self._cell is None:
+            self._cell = [0]
+        if (torch := sys.modules.get("torch")) is not None:
+            self._cell = torch.as_tensor(self._cell, device="cpu").share_memory_()
+        self._cell[0] = int(epoch)

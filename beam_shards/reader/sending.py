@@ -1,0 +1,31 @@
+"""Let a user's functions reach the worker processes that `spawn` and `forkserver` start."""
+
+import io
+import pickle
+import sys
+import types
+from typing import Any
+
+import cloudpickle
+
+
+class SendsFunctions:
+    """For a frozen dataclass that may hold a lambda, a closure or a notebook's function, which pickle cannot send."""
+
+    def __getstate__(self) -> bytes:
+        file = io.BytesIO()
+        _Pickler(file).dump(vars(self))
+        return file.getvalue()
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        # A worker imports the script itself. Its own functions then see the variables that the worker has set.
+        script = sys.modules["__main__"]
+        is_definition = isinstance(value, types.FunctionType | type) and value.__module__ == "__main__"
+        if is_definition and hasattr(script, "__file__") and getattr(script, value.__qualname__, None) is value:
+            return NotImplemented
+        return super().reducer_override(value)
