@@ -26,7 +26,7 @@ _SPLIT = re.compile(rf"([^\[\]]+?)(?:\[{_BOUND}:{_BOUND}\])?")
 
 def load(
     path: storage.PathLike,
-    split: str = "train",
+    split: str | None = None,
     *,
     format: str | None = None,
     fields: Sequence[str] | None = None,
@@ -39,13 +39,13 @@ def load(
 ) -> Any:
     """Open a split of a dataset, or anyone's shards. Of ours, only the manifest and schema are read yet.
 
-    `path` is a dataset's folder, which means its highest version, or a version's. `split` may
-    slice, as in "train[:10%]". `decode=False` leaves media as bytes, and `on_error="warn"` passes
-    over damage and lists it in `ds.skipped`. The result is a `Dataset`, or for remote shards
-    that have no index, a stream.
+    `path` is a dataset's folder, which means its highest version, or a version's. `split` is by default "train", or
+    the only split that a file or a pattern of shards has. It may slice, as in "train[:10%]". `decode=False` leaves
+    media as bytes, and `on_error="warn"` passes over damage and lists it in `ds.skipped`. The result is a `Dataset`,
+    or for remote shards that have no index, a stream.
     """
     path = storage.normalize(path)
-    if not isinstance(split, str) or not (parts := _SPLIT.fullmatch(split)):
+    if not isinstance(split, str | None) or not (parts := _SPLIT.fullmatch("train" if split is None else split)):
         raise UsageError(f"{split!r} is not a split; write e.g. 'train', 'train[:10%]' or 'train[100:200]'")
     name, *bounds = parts.groups()
     store, cache = storage.at(path, storage_options), Cache.of(cache_dir, cache_size)
@@ -58,8 +58,10 @@ def load(
         dataset = Dataset(reader, decoder, on_error, version.path, name, version.manifest)
     else:
         listing = list_files(path, options=storage_options)
-        # "train" is only the default, and a file or a pattern may well be of another split.
-        found = choose(store, path, listing, None if name == "train" and listing.root != path else name, format)
+        found = choose(store, path, listing, split and name, format)
+        # Only a file or a pattern stands for whichever split it has. A whole folder must have "train".
+        if listing.root == path and found.split != name:
+            found = choose(store, path, listing, name, format)
         declared = Schema({} if features is None else features)
         if storage.is_remote(path):
             if any(bounds):

@@ -42,7 +42,8 @@ def build_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def run_build(builder: "Builder", out: str, no_wait: bool, as_json: bool, **options: Any) -> None:
-    from beam_shards.engine.build import build as build_dataset
+    from beam_shards.engine.build import build_for
+    from beam_shards.engine.caller import Caller
     from beam_shards.report import summary
 
     context = click.get_current_context()
@@ -52,7 +53,7 @@ def run_build(builder: "Builder", out: str, no_wait: bool, as_json: bool, **opti
     for flag in (argument.partition("=")[0] for argument in context.args):
         if (meant := flag.replace("_", "-")) in own:
             raise click.NoSuchOption(flag, possibilities=[meant])
-    result = build_dataset(builder, out, beam_args=context.args, wait=not no_wait, **options)
+    result = build_for(Caller.COMMAND, builder, out, beam_args=context.args, wait=not no_wait, **options)
     if as_json:
         echo_json(summary.as_json(result))
     else:

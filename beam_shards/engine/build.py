@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from beam_shards import storage
 from beam_shards.builder import Builder
 from beam_shards.engine import versions
+from beam_shards.engine.caller import Caller
 from beam_shards.engine.job import Job
 from beam_shards.engine.local import importing_quietly, run_local
 from beam_shards.engine.pool import cores
@@ -37,6 +38,34 @@ def build(
     reused. `limit` makes a trial of so many examples a split. `beam_args` choose and configure the
     runner; without `wait`, a build on a cluster returns once it is submitted.
     """
+    return build_for(
+        Caller.PYTHON,
+        builder,
+        out,
+        workers=workers,
+        overwrite=overwrite,
+        base=base,
+        limit=limit,
+        beam_args=beam_args,
+        wait=wait,
+        progress=progress,
+    )
+
+
+def build_for(
+    caller: Caller,
+    builder: Builder | type[Builder],
+    out: storage.PathLike,
+    *,
+    workers: int | None,
+    overwrite: bool,
+    base: storage.PathLike | None,
+    limit: int | None,
+    beam_args: Sequence[str],
+    wait: bool,
+    progress: bool = True,
+) -> BuildResult:
+    """Like `build`, with the advice in errors worded for this caller."""
     for name, value in (("workers", workers), ("limit", limit)):
         if value is not None and (not isinstance(value, int) or value < 1):
             raise UsageError(f"{name} is a whole number above 0, not {value!r}")
@@ -46,12 +75,20 @@ def build(
     runner = parser.parse_known_args(beam_args)[0].runner or "DirectRunner"
     local = runner.rpartition(".")[2].lower().removesuffix("runner") in _LOCAL_RUNNERS
     job = Job.of(
-        builder, out, overwrite=overwrite, base=base and str(base), limit=limit, runner=runner, distributed=not local
+        builder,
+        out,
+        overwrite=overwrite,
+        base=base and str(base),
+        limit=limit,
+        caller=caller,
+        runner=runner,
+        distributed=not local,
     )
     with job.store.lock(job.staging_path) as held:
         if held is False:
             raise VersionError(
-                f"another process is building {job.version_path}; wait for it, or choose another --version"
+                f"another process is building {job.version_path}; "
+                f"wait for it, or build another version with {caller.option('version')}"
             )
         # A cluster's workers may outlive the driver that started them, and its lock.
         job = dataclasses.replace(job, exclusive=bool(held) and local)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from beam_shards.engine.job import Job
 
 INPUTS = "build/inputs.json.gz"
-BASE_LABELS = "the label table of --base"
+BASE_LABELS = "the label table of the base"
 
 Parts = dict[str, list[str]]
 """For each part its digest, and then its value if that is worth showing."""
@@ -100,7 +100,7 @@ class Fingerprint:
         transforms = [transform for split in spec.splits.values() for transform in split.transforms]
         if stamps := "".join(transform.stamp() for transform in transforms):
             tools["the tokenizer"] = [digest(stamps)]
-        parts = job.code.parts | tools | {"--limit": [str(job.limit)] * 2}
+        parts = job.code.parts | tools | {"the limit": [str(job.limit)] * 2}
         for name, catalog in catalogs.items():
             if catalog.stamps is None:
                 parts[f"the input of {name} (a source with no stamp= is never taken as current)"] = [job.id]

@@ -4,6 +4,7 @@ It has one leaf, no side inputs and no tagged outputs, and spreads work with `Gr
 what every runner gets right.
 """
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -96,6 +97,21 @@ class _Deal(beam.DoFn):  # type: ignore[misc]
         return blocks
 
 
+@contextlib.contextmanager
+def _without_notebook_labels() -> Iterator[None]:
+    """Under IPython, Beam imports its interactive runner to put the cell's number into each step's label.
+
+    That import fails with pandas 3 and with no pandas. Outside IPython, Beam would still import IPython to find out.
+    """
+    alter_label = vars(beam.pipeline).get("alter_label_if_ipython")
+    beam.pipeline.alter_label_if_ipython = lambda transform, inputs: None
+    try:
+        yield
+    finally:
+        beam.pipeline.alter_label_if_ipython = alter_label
+
+
+@_without_notebook_labels()
 def attach(pipeline: Any, job: Job, workers: Workers, width: int = 1) -> Any:
     """Add the build to a pipeline. It begins with `width` elements, of which all but one are idle."""
     keyed = tuple[str, Any]

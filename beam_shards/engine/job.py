@@ -6,6 +6,7 @@ from typing import Any
 
 from beam_shards import storage
 from beam_shards.builder import Builder, Spec
+from beam_shards.engine.caller import Caller
 from beam_shards.engine.fingerprint import Code
 from beam_shards.sources.base import Context
 
@@ -24,6 +25,7 @@ class Job:
     overwrite: bool = False
     base: str | None = None
     limit: int | None = None
+    caller: Caller = Caller.PYTHON
     runner: str = "DirectRunner"
     distributed: bool = False
     exclusive: bool = False

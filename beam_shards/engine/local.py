@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import Iterator, Sequence
 
+from beam_shards.engine.caller import Caller
 from beam_shards.engine.command import without_connectors
 from beam_shards.engine.garbage import collecting_no_garbage
 from beam_shards.engine.job import Job
@@ -53,7 +54,7 @@ def run_local(job: Job, worker_count: int, beam_args: Sequence[str], show_progre
             # Beam's other modes listen on ports; the pool is what runs in parallel.
             options = PipelineOptions([*beam_args, "--direct_running_mode=in_memory", "--direct_num_workers=1"])
             if beam_args and (unknown := unknown_options(options, beam_args)):
-                raise UsageError(f"neither beam-shards nor Beam has the option {unknown[0]}; see --help")
+                raise unknown_option_error(job, unknown[0])
             # "DirectRunner" would try to download Prism, and pick its engine by what the machine has.
             pipeline = beam.Pipeline(FnApiRunner(), options)
             attach(pipeline, job, workers)
@@ -67,6 +68,12 @@ def run_local(job: Job, worker_count: int, beam_args: Sequence[str], show_progre
                 if isinstance(cause, Error):
                     raise cause.with_traceback(None) from None
                 raise cause from cause.__cause__
+
+
+def unknown_option_error(job: Job, flag: str) -> UsageError:
+    if job.caller is Caller.COMMAND:
+        return UsageError(f"neither beam-shards nor Beam has the option {flag}; see --help")
+    return UsageError(f"Beam has no option {flag}; check beam_args")
 
 
 def unknown_options(options: object, beam_args: Sequence[str]) -> list[str]:

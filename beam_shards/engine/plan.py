@@ -146,7 +146,7 @@ def _grouped(places: Ints, weights: Ints) -> list[Ints]:
 def _first(job: Job, each: SplitSample, pieces: Iterable[Piece], wanted: int) -> Iterator[Piece]:
     """Yield as many pieces as hold so many examples."""
     if isinstance(each.spec.source, FromBeam):
-        raise UsageError("--limit cannot stop a FromBeam source; limit the Beam transform instead")
+        raise UsageError("a limit cannot stop a FromBeam source; limit the Beam transform instead")
     for piece in pieces:
         yield piece
         for batch in each.spec.source.read([piece], job.context(each.name)):

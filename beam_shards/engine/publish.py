@@ -112,8 +112,8 @@ def _refuse_rejects(job: Job, work: Work, totals: dict[str, Receipt], counts: di
         lines = [json.loads(line) for _, line in zip(range(SHOWN_REJECTS * 10), file, strict=False)]
     rejects = [(line.pop("split"), Reject(**line)) for line in lines]
     advice = (
-        f"All are listed in {path}\nFix them, or leave them out by running the same command with "
-        f"--max-rejects {rejected}, which publishes from the finished work."
+        f"All are listed in {path}\nFix them, or leave them out by running the same build with "
+        f"{job.caller.option('max_rejects', rejected)}, which publishes from the finished work."
     )
     raise rejects_error(job.spec, f"{rejected:,} of {examples:,} examples were rejected", rejects, advice)
 

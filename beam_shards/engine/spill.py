@@ -158,7 +158,7 @@ class _Cursor:
 
     def read_into(self, start: int, out: Array) -> None:
         if len(out) and storage.at(self._spill.path).read_into(self._spill.path, start, out.data) != len(out):
-            raise StorageError(f"{self._spill.path} is cut short; run the same command again")
+            raise StorageError(f"{self._spill.path} is cut short; run the same build again")
 
     def _read(self, start: int, stop: int) -> Array:
         self.read_into(start, out := np.empty(stop - start, np.uint8))

@@ -77,7 +77,7 @@ def is_built(job: Job, fingerprint: Fingerprint) -> bool:
         return True
     if job.overwrite:
         return False
-    ways_on = "Build another version with --version, or replace this one with --overwrite."
+    ways_on = _ways_on(job)
     recorded = {name: part for name, part in record.get("parts", {}).items() if name != BASE_LABELS or job.base}
     if not recorded:
         raise VersionError(f"{_name(job)} exists, without a record of what it was built from. {ways_on}")
@@ -97,7 +97,8 @@ def is_built(job: Job, fingerprint: Fingerprint) -> bool:
     for file in all_files(manifest) if manifest else ():
         if sizes.get(storage.join(job.version_path, file["path"])) != file["size"]:
             raise VersionError(
-                f"{_name(job)} exists, but {file['path']} is missing or cut. Repair it with --overwrite."
+                f"{_name(job)} exists, but {file['path']} is missing or cut. "
+                f"Repair it with {job.caller.option('overwrite', True)}."
             )
     if job.exclusive:
         _clear_work(job)
@@ -160,10 +161,12 @@ def claim(job: Job, work: Work, manifest: Manifest, moves: list[Move]) -> list[M
 
 
 def lost(job: Job) -> VersionError:
-    return VersionError(
-        f"another build of {_name(job)} came first, and this one published nothing. "
-        "Build another version with --version, or replace that one with --overwrite."
-    )
+    return VersionError(f"another build of {_name(job)} came first, and this one published nothing. {_ways_on(job)}")
+
+
+def _ways_on(job: Job) -> str:
+    version, overwrite = job.caller.option("version"), job.caller.option("overwrite", True)
+    return f"Build another version with {version}, or replace this one with {overwrite}."
 
 
 def _make_way(job: Job, claim: Claim) -> bool:
@@ -197,7 +200,7 @@ def commit(job: Job) -> None:
         found = {entry.path: entry.size for entry in store.walk(job.version_path)}
         if wrong := next((path for path, size in wanted.items() if found.get(path) != size), None):
             store.delete([storage.join(job.staging_path, _CLAIM)])
-            raise StorageError(f"{storage.redact(wrong)} did not arrive whole; run the same command again")
+            raise StorageError(f"{storage.redact(wrong)} did not arrive whole; run the same build again")
         ours = [storage.join(job.version_path, name) for name in (INDEX, "build", *FORMATS)]
         store.delete(path for path in found if path not in wanted and path.startswith(tuple(f"{f}/" for f in ours)))
         for folder in ours:

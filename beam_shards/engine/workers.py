@@ -101,8 +101,9 @@ class LocalWorkers(Workers):
             yield
         except BrokenExecutor as error:
             self.error = self.error or BuildError(
-                "a worker process died, perhaps for lack of memory, and nothing was published; run the same "
-                f"command again to go on from the finished work, if need be with fewer --workers\n({error})"
+                "a worker process died, perhaps for lack of memory, and nothing was published; run the same build "
+                f"again to go on from the finished work, if need be with a lower {self._job.caller.option('workers')}"
+                f"\n({error})"
             )
             raise
         except BaseException as error:

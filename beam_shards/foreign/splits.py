@@ -31,7 +31,9 @@ def of_split(path: str, root: str, files: list[File], split: str | None) -> tupl
     name = split or (next(iter(splits)) if len(splits) == 1 and not unnamed else "train")
     word = _SPELLINGS.get(name.lower(), name.lower())
     folder = split_query(root)[0].rpartition("/")[2].lower()
-    if name == ALL or (not splits and word in ("train", _SPELLINGS.get(folder, folder))):
+    # Shards whose names tell nothing are of the split that their folder is named for, and otherwise of "train".
+    own_split = _SPELLINGS.get(folder, folder) if folder in SPLIT_WORDS else "train"
+    if name == ALL or (not splits and (split is None or word in (own_split, folder))):
         return files, name
     if word in splits:
         if unnamed:
@@ -41,4 +43,6 @@ def of_split(path: str, root: str, files: list[File], split: str | None) -> tupl
     own_word = re.compile(rf"(?<![a-z]){re.escape(name)}(?![a-z])", re.I)
     if word not in SPLIT_WORDS and (chosen := [file for file in files if own_word.search(file.name)]):
         return chosen, name
-    raise NotFoundError(f"{storage.redact(path)} has no split {name!r}; {choices(name, [*(splits or ['train']), ALL])}")
+    raise NotFoundError(
+        f"{storage.redact(path)} has no split {name!r}; {choices(name, [*(splits or [own_split]), ALL])}"
+    )

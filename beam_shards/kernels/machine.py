@@ -3,6 +3,7 @@
 Nothing here checks bounds. A kernel that parses must check every length against its span.
 """
 
+import contextlib
 import copy
 import ctypes
 import functools
@@ -15,10 +16,13 @@ import numpy as np
 from google_crc32c import _crc32c
 from llvmlite import binding, ir
 from numba import types
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 from xxhash import _xxhash  # type: ignore[attr-defined]
+
+from beam_shards.private_folder import private_folder
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -54,6 +58,21 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
         return super().load_overload(signature, idle)
 
 
+def _cache_for(function: Callable[..., Any]) -> Any:
+    """Numba keeps machine code beside the source or in the home folder, and gives up if it can write to neither."""
+    with contextlib.suppress(RuntimeError):
+        return _QuickCache(function)
+    with global_compiler_lock:
+        configured = numba.config.CACHE_DIR
+        try:
+            numba.config.CACHE_DIR = private_folder()
+            return _QuickCache(function)
+        except (RuntimeError, OSError):  # Nothing can be written at all, so each process compiles for itself.
+            return NullCache()
+        finally:
+            numba.config.CACHE_DIR = configured
+
+
 def kernel(function: Callable[P, R], nogil: bool = True) -> Callable[P, R]:
     """Compile a function on its first call, once, for its annotated types. It runs without the GIL."""
     annotations = [p.annotation for p in inspect.signature(function).parameters.values()]
@@ -62,7 +81,7 @@ def kernel(function: Callable[P, R], nogil: bool = True) -> Callable[P, R]:
     @functools.cache
     def compiled(first: Any) -> Callable[..., R]:
         dispatcher = numba.njit(nogil=nogil, **_OPTIONS)(function)
-        dispatcher._cache = _QuickCache(function)
+        dispatcher._cache = _cache_for(function)
         dispatcher.compile((_array(numba.from_dtype(first), True) if isinstance(first, np.dtype) else first, *rest))
         dispatcher.disable_compile()
         return cast("Callable[..., R]", dispatcher)

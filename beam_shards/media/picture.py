@@ -1,24 +1,18 @@
 """An image in a chain of transforms: decoded when first needed, and encoded once at the end."""
 
-import threading
 from typing import Any
 
 import numpy as np
 import PIL.Image
-from cykooz_resizer import CropBox, FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 
 from beam_shards.errors import SchemaError
 from beam_shards.media import image
 from beam_shards.media.files import file_bytes
+from beam_shards.media.resize import Box, bicubic
 from beam_shards.ragged import Array
 
-Box = tuple[float, float, float, float]
-"""Left, top, width and height, in pixels."""
-
-_PIXEL_TYPES = {"uint8": "U8", "uint16": "U16", "int32": "I32", "float32": "F32"}
 # How much larger than the result a reduced decoding must stay for the filter to hide its aliasing.
 _LEAST_OVERSAMPLING = 1.25
-_threads = threading.local()
 
 
 class Picture:
@@ -52,7 +46,7 @@ class Picture:
         if (width, height) == size == self.size:
             return self
         if smooth and (width, height) != size:
-            return Picture(_filter(*self._pixels_for(box, size), size), self.format)
+            return Picture(bicubic(*self._pixels_for(box, size), size), self.format)
         rows = (top + (np.arange(size[1]) + 0.5) * height / size[1]).astype(np.intp)
         columns = (left + (np.arange(size[0]) + 0.5) * width / size[0]).astype(np.intp)
         if (width, height) == size:
@@ -110,15 +104,3 @@ def _checked_pixels(pixels: Array, mode: str | None) -> Array:
     if pixels.dtype != np.uint8 and (pixels.ndim > 2 or pixels.dtype.name not in deep):
         raise SchemaError(f"has {pixels.dtype} pixels; convert them to uint8, or store them in a Tensor")
     return pixels
-
-
-def _filter(pixels: Array, box: Box, size: tuple[int, int]) -> Array:
-    channels = pixels.shape[2:]
-    kind = PixelType[_PIXEL_TYPES[pixels.dtype.name] + "".join(f"x{count}" for count in channels)]
-    options = ResizeOptions(ResizeAlg.convolution(FilterType.catmull_rom))  # Pillow's bicubic.
-    options.crop_box = CropBox(*box)
-    if not hasattr(_threads, "resizer"):
-        _threads.resizer = Resizer()
-    result = ImageData(*size, kind)
-    _threads.resizer.resize(ImageData(pixels.shape[1], pixels.shape[0], kind, pixels.tobytes()), result, options)
-    return np.frombuffer(result.get_buffer(), pixels.dtype).reshape(size[1], size[0], *channels)

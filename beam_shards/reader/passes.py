@@ -1,11 +1,9 @@
 """Which epoch each pass over a loader takes, and what the loader's state is in the meantime.
 
 Training code does not just run from one epoch to the next. It looks at a batch to log it, perhaps on one rank only,
-breaks off an epoch, and names epochs from a counter of its own. So each pass has its own position, and a pass moves
-the loader on only once it is more than a look.
+and it breaks off epochs. So each pass has its own position, and moves the loader on only once it is more than a look.
 """
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +13,9 @@ from beam_shards.reader.epoch import Epoch
 
 
 @dataclass(eq=False)
-class _Pass:
+class Pass:
+    """One iteration over a loader, and the step that it has come to."""
+
     epoch: Epoch
     step: int
     batches_given: int = 0
@@ -35,56 +35,26 @@ class Passes:
     Attributes:
         start: Where the next pass begins.
         origin: Where the run began: the first epoch, or what `set_epoch` or `load_state_dict` named last.
-        has_trainer: Whether a trainer names the epochs. It then expects as many batches as `len` says.
     """
 
     def __init__(self, open_epoch: Callable[[Cursor], Epoch], start: Cursor, look_batches: int = 1) -> None:
         """A pass that is broken off after `look_batches` or fewer does not use up its epoch."""
         self._open_epoch, self._look_batches = open_epoch, look_batches
-        self.has_trainer = False
         self._begin_at(start)
 
-    def _begin_at(self, cursor: Cursor, trainer_offset: int = 0) -> None:
+    def _begin_at(self, cursor: Cursor) -> None:
         self.start = self.origin = cursor
-        self._running: list[_Pass] = []
-        self._leader: _Pass | None = None  # The pass that the state follows.
-        self._trainer_offset, self._trainer_has_begun = trainer_offset, False
+        self._running: list[Pass] = []
+        self._leader: Pass | None = None  # The pass that the state follows.
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. Naming the epoch that a state was just restored in keeps the position."""
         self._begin_at(self._start_of(epoch))
 
-    def follow_trainer(self, counter: int) -> None:
-        """Take the number that a trainer gives to the next pass.
-
-        Lightning counts the epochs of the whole run, but Fabric and Accelerate count from 0 in each process. So if
-        the first number is below the epoch at which the run began, it stands for that epoch.
-        """
-        if not self._trainer_has_begun:
-            self._trainer_offset = max(self._trainer_offset, self.origin.epoch - counter)
-        self.has_trainer = self._trainer_has_begun = True
-        self._warn_if_cut_short()
-        self.start = self._start_of(counter + self._trainer_offset)
-        # Lightning may begin a pass before it names that pass's epoch.
-        self._running = [each for each in self._running if each.epoch.cursor is self.start]
-        self._leader = None
-
     def _start_of(self, epoch: int) -> Cursor:
         if epoch == self.start.epoch:
             return self.start
         return self._open_epoch(self.start).start_of(epoch)
-
-    def _warn_if_cut_short(self) -> None:
-        """A trainer that counts an epoch's steps itself miscounts one in which the global batch size has changed."""
-        last = self._leader
-        if last is None or last.epoch.steps is None or last.step == last.epoch.steps:
-            return
-        if len({division.world_size * division.batch_size for division, _ in last.cursor.done}) > 1:
-            warnings.warn(
-                f"epoch {last.cursor.epoch} was resumed with another global batch size, and the trainer ended it "
-                f"{last.epoch.steps - last.step:,} step(s) early; change that size only between epochs",
-                stacklevel=2,
-            )
 
     def run(self, read: Callable[[Epoch], Iterator[Any]]) -> Iterator[Any]:
         """Make one pass. It begins with its first batch, as Lightning makes its iterator before it sets the epoch.
@@ -93,7 +63,7 @@ class Passes:
             read: Yields this rank's batch for each step of an epoch, or None for a step that has none.
         """
         epoch = self._open_epoch(self.start)
-        this = _Pass(epoch, epoch.first_step)
+        this = Pass(epoch, epoch.first_step)
         self._running.append(this)
         try:
             for batch in read(epoch):
@@ -110,7 +80,7 @@ class Passes:
     def end_epoch(self, epoch: Epoch) -> None:
         self.start, self._leader = epoch.start_of(epoch.cursor.epoch + 1), None
 
-    def _note_progress(self, this: _Pass) -> None:
+    def _note_progress(self, this: Pass) -> None:
         if this.batches_given < 2 or this not in self._running:
             return
         self._leader = this
@@ -118,23 +88,25 @@ class Passes:
         if is_more_than_a_look and self.start.epoch != this.epoch.cursor.epoch + 1:
             self.start = this.next_start
 
-    def _note_end(self, this: _Pass) -> None:
+    def _note_end(self, this: Pass) -> None:
         if this not in self._running:
             return
         self._running.remove(this)
-        outer = next((each for each in reversed(self._running) if each.batches_given), None)
-        if self._leader is this and outer is not None and outer.batches_given > 1:
+        outer = next((each for each in reversed(self._running) if each.batches_given > 1), None)
+        if self._leader is this and outer is not None:
             self._leader, self.start = outer, outer.next_start  # That was a longer look, from within an epoch.
-        elif self.has_trainer and self._leader is None and outer is None and this.epoch.cursor is self.start:
-            self._leader = this  # The trainer has stopped after an epoch's first step.
+
+    @property
+    def current_pass(self) -> Pass | None:
+        """The pass that the training loop is in, or has broken off. A pass of one batch counts while it is open."""
+        if self._leader in self._running:
+            return self._leader
+        return next((each for each in self._running if each.batches_given == 1), self._leader)
 
     @property
     def cursor(self) -> Cursor:
         """The place after the batches that the training loop has received."""
-        current = self._leader
-        if current not in self._running:
-            current = next((each for each in self._running if each.batches_given == 1), current)
-        return current.cursor if current else self.start
+        return current.cursor if (current := self.current_pass) else self.start
 
     def cursor_after(self, steps: int) -> Cursor:
         """Return the place that is so many steps after `origin`, with every epoch taken whole."""
@@ -145,12 +117,12 @@ class Passes:
         return epoch.cursor_at(epoch.first_step + steps)
 
     def state_dict(self) -> dict[str, Any]:
-        return {**self.cursor.to_state(), "trainer_offset": self._trainer_offset}
+        return self.cursor.to_state()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         cursor = Cursor.from_state(state, self.start.dataset)
         self._open_epoch(cursor)  # It refuses a state that cannot go on under this division.
-        self._begin_at(cursor, state.get("trainer_offset", 0))
+        self._begin_at(cursor)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_running": [], "_leader": None}

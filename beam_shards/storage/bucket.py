@@ -150,7 +150,7 @@ class BucketStore(RemoteStore[Client]):
             self.delete([path])
             raise StorageError(
                 f"cannot write {path}: the store kept another size or checksum than was sent, "
-                "so the object was removed; run the same command again"
+                "so the object was removed; run the same build again"
             )
 
 

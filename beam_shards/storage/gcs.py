@@ -215,7 +215,7 @@ class _Upload(Upload):
                 if kept == self._size and not last:
                     return {}
                 if not first <= kept <= self._size:
-                    raise Fault("the store lost a part of the upload; run the same command again")
+                    raise Fault("the store lost a part of the upload; run the same build again")
                 if start is not None and kept <= start:
                     raise Fault("the store kept none of a part", passing=True)
 

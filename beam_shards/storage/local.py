@@ -17,7 +17,7 @@ def _fault(action: str, path: str, error: OSError) -> StorageError:
     if action == "read" and error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR):
         return NotFoundError(f"{path}: no such file")
     full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    advice = "; free some space and run the same command again" if full else ""
+    advice = "; free some space and run the same build again" if full else ""
     return StorageError(f"cannot {action} {path}: {error.strerror or error}{advice}")
 
 

@@ -255,7 +255,7 @@ class _Upload(Upload):
         if head is not None and _writer(head) == self._writer:
             return bool(head["ContentLength"] == self._size)
         if done is None:
-            raise Fault("the store dropped the upload; run the same command again")
+            raise Fault("the store dropped the upload; run the same build again")
         return True  # Every part was checked, and someone has since replaced or removed the object.
 
 

@@ -14,7 +14,8 @@ from beam_shards.errors import SchemaError, UsageError
 from beam_shards.features.image import Image, Mask
 from beam_shards.features.tensor import Boxes
 from beam_shards.media.image import MIRRORED, MOST_PIXELS, turn_upright
-from beam_shards.media.picture import Box, Picture
+from beam_shards.media.picture import Picture
+from beam_shards.media.resize import Box
 from beam_shards.transforms.base import Features, Run, Step, require
 from beam_shards.transforms.functions import Calls
 

@@ -1,9 +1,9 @@
 """Text to token ids, and token ids to sequences of one length."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,15 @@ from beam_shards.tally import Reject
 from beam_shards.transforms.base import Features, Run, Step, Transform, require
 
 _TOKENS = Tensor("int64", (None,))
+
+
+def _encoder_of(tokenizer: Any, special_tokens: bool) -> Callable[[str], Any]:
+    """`tokenizers` 1.0 is several times quicker, but `transformers` requires an earlier one with another interface."""
+    if hasattr(tokenizer, "compile"):
+        return partial(tokenizer.compile().encode, add_special_tokens=special_tokens, padding=None, truncation=None)
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return lambda text: tokenizer.encode_batch_fast([text], add_special_tokens=special_tokens)[0]
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,7 @@ class Tokenize(Step):
             raise UsageError("Tokenize takes a Hub name or a tokenizer.json; for any other tokenizer use bs.Map")
 
     @cached_property
-    def _loaded(self) -> tuple[Any, str]:
+    def _loaded(self) -> tuple[Callable[[str], Any], str]:
         kind = import_extra("tokenizers", "hf").Tokenizer
         path = storage.normalize(self.tokenizer)
         file = path if path.endswith(".json") else storage.join(path, "tokenizer.json")
@@ -52,7 +61,7 @@ class Tokenize(Step):
                 f"cannot load the tokenizer {str(self.tokenizer)!r} ({storage.redact(str(error))}); "
                 "give its name on the Hugging Face Hub, or the path of a tokenizer.json"
             ) from None
-        return loaded.compile(), xxhash.xxh3_128_hexdigest(loaded.to_str().encode())
+        return _encoder_of(loaded, self.special_tokens), xxhash.xxh3_128_hexdigest(loaded.to_str().encode())
 
     def prepare(self) -> None:
         self.stamp()
@@ -64,8 +73,7 @@ class Tokenize(Step):
         text = require(example, self.field)
         if text is not None and not isinstance(text, str):
             raise unfit(text, f"str in {self.field!r}")
-        options = {"add_special_tokens": self.special_tokens, "padding": None, "truncation": None}
-        example[self.to] = None if text is None else self._loaded[0].encode(text, **options).ids
+        example[self.to] = None if text is None else self._loaded[0](text).ids
         return example
 
     def features_after(self, before: Features) -> Features:

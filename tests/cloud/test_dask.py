@@ -106,14 +106,14 @@ def test_duplicate_key_is_our_own_error(dask, tmp_path, shuffle):
 
 def test_rejects_are_our_own_error_and_the_work_is_kept(dask, tmp_path):
     source = bs.Generate(lambda n: [{"n": 6 // (n - 2)}], range(5), stamp=1)
-    with pytest.raises(RejectsError, match=r"(?s)^1 of 5 examples were rejected.*ZeroDivisionError.*--max-rejects 1"):
+    with pytest.raises(RejectsError, match=r"(?s)^1 of 5 examples were rejected.*ZeroDivisionError.*max_rejects=1"):
         build(tmp_path, source, beam_args=dask.args)
     assert build(tmp_path, source, max_rejects=1, beam_args=dask.args).counts["train"]["written"] == 4
 
 
 def test_job_cannot_outlive_its_client(dask, tmp_path):
     file, pictures = loose.write_project(tmp_path)
-    with pytest.raises(UsageError, match="--no-wait"):
+    with pytest.raises(UsageError, match="wait=False"):
         bs.build(loose.load(file, "Pictures", pictures), tmp_path / "out", beam_args=dask.args, wait=False)
 
 

@@ -31,7 +31,7 @@ def test_bad_files_are_rejected_by_path_and_trailing_bytes_are_kept(tmp_path):
     good, png = picture(size=(300, 200), quality=98), picture(size=(300, 200), format="PNG")
     files = {"cut.jpg": good[: len(good) * 6 // 10], "empty.jpg": b"", "page.jpg": "<html>", "cut.png": png[:-900]}
     root = write_files(tmp_path / "in", {**files, "good.jpg": good, "trailing.jpg": good + b"extra"})
-    with pytest.raises(bs.RejectsError, match=r"(?s)4 of 6 .*--max-rejects 4") as error:
+    with pytest.raises(bs.RejectsError, match=r"(?s)4 of 6 .*max_rejects=4") as error:
         build(tmp_path, bs.ImageFolder(root))
     assert all(name in str(error.value) for name in files)
     result = build(tmp_path, bs.ImageFolder(root), max_rejects=4)

@@ -126,3 +126,20 @@ def test_reading_loads_no_framework(folder):
     code = f"import sys, beam_shards; list(beam_shards.load({str(folder)!r})); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"apache_beam", "tensorflow", "torch"} & set(loaded)
+
+
+@pytest.mark.parametrize("pattern", ["test-0.tfrecord", "test-*.tfrecord", "val", "val/*.tfrecord"])
+def test_asking_for_train_never_gives_held_out_shards(tmp_path, pattern):
+    write_files(tmp_path, dict.fromkeys(["test-0.tfrecord", "val/0.tfrecord"], tfrecord([{"n": 1}])))
+    assert len(bs.load(tmp_path / pattern)) == 1
+    for split in ("train", "train[:1]"):
+        with pytest.raises(bs.NotFoundError, match="no split 'train'"):
+            bs.load(tmp_path / pattern, split)
+
+
+def test_a_shard_that_is_replaced_under_a_reader_is_not_taken_for_damage(tmp_path):
+    write_files(tmp_path, {"0.tfrecord": tfrecord([{"n": n} for n in range(9)])})
+    ds = bs.load(tmp_path, on_error="warn")
+    write_files(tmp_path, {"0.tfrecord": tfrecord([{"n": -n} for n in range(9)])})
+    with pytest.raises(bs.CorruptDataError, match="replaced"):
+        list(ds)

@@ -6,7 +6,7 @@ import pytest
 import beam_shards as bs
 from tests.foreign.makers import flipped, speech, tar, tfrecord
 from tests.servers import gcs_server, http_server, s3_server
-from tests.support import picture
+from tests.support import picture, write_files
 
 
 @pytest.fixture(scope="module")
@@ -169,3 +169,29 @@ def test_image_pairs_over_http_through_forked_workers(serve):
 def test_to_tf(serve):
     pytest.importorskip("tensorflow")
     assert values(bs.load(serve(counting(2))).to_tf(8).as_numpy_iterator()) == list(range(20))
+
+
+def shards_that_share_keys():
+    """The second shard's "1" is a PNG whose pixels are damaged."""
+    rotten = bytearray(picture(format="PNG"))
+    rotten[60:90] = bytes(30)
+    sound = {name: data for n in range(3) for name, data in [(f"{n}.png", picture(n, format="PNG")), (f"{n}.cls", "0")]}
+    return [tar(sound), tar({**sound, "1.png": bytes(rotten), "1.cls": "1"})]
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_damage_is_blamed_on_its_own_shard_where_keys_repeat(serve, tmp_path, remote):
+    shards = shards_that_share_keys()
+    path = serve(shards) if remote else write_files(tmp_path, {f"{n}.data": data for n, data in enumerate(shards)})
+    ds = bs.load(path, on_error="warn")
+    with pytest.warns(match=r"1\.data, example '1'"):
+        (batch,) = ds.batches(6)
+    assert (batch["__key__"], batch["cls"][1]) == (list("01202"), 0)
+    assert [entry.shard[-6:] for entry in ds.skipped] == ["1.data"]
+
+
+@pytest.mark.filterwarnings("ignore:skipping")
+def test_ranks_of_a_stream_take_equal_steps_though_a_whole_batch_is_lost(serve):
+    ds = bs.load(serve(shards_that_share_keys()), on_error="warn")
+    ranks = [[batch["__key__"][0] for batch in ds.batches(1, rank=rank, world_size=2, steps=3)] for rank in (0, 1)]
+    assert ranks == [list("012"), list("002")]

@@ -1,4 +1,5 @@
 import itertools
+import shutil
 
 import numpy as np
 import pytest
@@ -101,3 +102,47 @@ def test_verify_names_each_bad_file_and_key(copied):
 def test_verify_notices_an_edited_manifest(copied, edit):
     (copied / "manifest.json").write_text((copied / "manifest.json").read_text().replace(*edit))
     assert [problem["path"] for problem in bs.verify(copied).problems] == ["manifest.json"]
+
+
+@pytest.mark.filterwarnings("ignore:skipping")
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_ranks_take_equal_steps_though_whole_batches_are_lost(copied, shuffle):
+    for number in (0, 1):
+        (copied / f"tfrecord/train-0000{number}-of-00003.tfrecord").unlink()
+    ds = bs.load(copied, fields="n", on_error="warn")
+    for read in (ds.batches, ds.to_torch, ds.to_tf):
+        ranks = [[np.asarray(b["n"]).tolist() for b in read(2, shuffle=shuffle, rank=r, world_size=2)] for r in (0, 1)]
+        assert list(map(len, ranks)) == [7, 7]
+        assert all(ranks[0] + ranks[1])
+        assert {n for rank in ranks for batch in rank for n in batch} == set(range(20, 25))
+    (copied / "tfrecord/train-00002-of-00003.tfrecord").unlink()
+    with pytest.raises(bs.CorruptDataError, match="every example is damaged"):
+        next(bs.load(copied, on_error="warn").batches(2, world_size=2))
+
+
+@pytest.mark.parametrize("on_error", ["raise", "warn"])
+@pytest.mark.parametrize("reader", ["iter", "batches", "torch", "keys"])
+def test_a_version_that_is_replaced_or_removed_under_a_reader_is_never_taken_for_damage(tmp_path, reader, on_error):
+    read = READERS.get(reader, bs.Dataset.keys)
+    path = build(tmp_path, [{"n": n} for n in range(20)], num_shards=4).path
+    ds = bs.load(path, on_error=on_error)
+    ds[0]
+    build(tmp_path, [{"n": -n} for n in range(20)], num_shards=4, overwrite=True)
+    with pytest.raises(bs.CorruptDataError, match="was replaced while"):
+        read(ds)
+    shutil.rmtree(path)
+    with pytest.raises(bs.CorruptDataError, match="was removed"):
+        read(ds)
+    assert not ds.skipped
+
+
+@pytest.mark.parametrize("pattern", ["", "/tfrecord/*.gz"], ids=["ours", "anyone's"])
+@pytest.mark.parametrize("spoil", [flip, lambda entry: entry.write_bytes(b"")], ids=["flipped", "emptied"])
+def test_a_damaged_copy_of_a_gzipped_shard_is_made_again(tmp_path, pattern, spoil):
+    path = build(tmp_path, [{"n": n} for n in range(50)], sinks=[bs.TFRecord("gzip")], shuffle=False).path
+    for _ in range(2):
+        assert READERS["iter"](bs.load(f"{path}{pattern}", cache_dir=tmp_path / "cache")) == list(range(50))
+        entries = list((tmp_path / "cache").iterdir())
+        assert entries
+        for entry in entries:
+            spoil(entry)

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import beam_shards as bs
-from beam_shards.media import image
+from beam_shards.media import image, resize
 from tests.support import build, picture
 
 
@@ -75,3 +75,20 @@ def test_a_mask_of_another_size_is_rejected(tmp_path):
     example = {**scene(), "mask": np.zeros((200, 120), np.uint8)}
     with pytest.raises(bs.RejectsError, match="make them alike"):
         build(tmp_path, [example], transforms=[bs.Resize("image", shorter=10, masks=["mask"])])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels"),
+    [("uint8", ()), ("uint8", (2,)), ("uint8", (3,)), ("uint8", (4,)), ("uint16", ()), ("f4", ())],
+)
+def test_pillow_resizes_nearly_as_the_quicker_library_does_where_that_has_no_wheel(monkeypatch, dtype, channels):
+    smooth = np.asarray(Image.open(io.BytesIO(picture(size=(200, 120), format="PNG"))))
+    pixels = np.dstack([smooth, smooth[..., 0] // 2 + 128])[..., -channels[0] :] if channels else smooth[..., 0]
+    sizes = [(50, 30), (300, 200)]
+    calls = [(pixels.astype(dtype), box, size) for box in [(0, 0, 200, 120), (10.5, 3, 189.5, 90)] for size in sizes]
+    usual = [resize.bicubic(*call) for call in calls]
+    monkeypatch.setattr(resize, "_HAS_CYKOOZ", False)
+    for call, expected in zip(calls, usual, strict=True):
+        result = resize.bicubic(*call)
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        assert np.abs(result.astype(float) - expected).mean() < 0.5

@@ -30,4 +30,4 @@ def gpt2():
     """The real tokenizer, from the Hub."""
     from tokenizers import Tokenizer
 
-    return Tokenizer.from_pretrained("openai-community/gpt2").compile()
+    return Tokenizer.from_pretrained("openai-community/gpt2")

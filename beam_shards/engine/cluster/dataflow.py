@@ -82,7 +82,7 @@ class Dataflow(Runner):
         if state == PipelineState.FAILED:
             raise _failure(pipeline.runner.dataflow_client, job_id, link)
         if state != PipelineState.DONE:
-            raise BuildError(f"the job was {state.lower()}; the same command goes on from its finished work\n{link}")
+            raise BuildError(f"the job was {state.lower()}; the same build goes on from its finished work\n{link}")
         return None
 
 
@@ -108,7 +108,7 @@ def _failure(client: Any, job_id: str, link: str) -> Error:
             return error
     # The last message only says that a step was tried four times.
     cause = next((text for text in reversed(texts) if "Traceback" in text), "\n".join(texts[-3:]))
-    return BuildError(f"the job failed; the same command goes on from its finished work\n{cause}\nThe job: {link}")
+    return BuildError(f"the job failed; the same build goes on from its finished work\n{cause}\nThe job: {link}")
 
 
 def _error_texts(client: Any, job_id: str) -> list[str]:

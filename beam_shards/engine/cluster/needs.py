@@ -34,9 +34,9 @@ def _names_in(value: Any) -> list[str]:
 
 def paths(job: Job) -> Iterator[tuple[str, str]]:
     """Yield each path that workers will open, after what names it."""
-    yield "--out", job.out
+    yield job.caller.option("out"), job.out
     if job.base and "/" in job.base:
-        yield "--base", job.base
+        yield job.caller.option("base"), job.base
     yield from (("depends", path) for path in job.spec.depends)
     for owner, field, value in _declared(job.spec.splits):
         if "PathLike" in str(field.type) and owner not in _HUB_USERS:

@@ -7,6 +7,7 @@ from typing import Any
 
 from apache_beam.options.pipeline_options import SetupOptions, TestOptions, WorkerOptions
 
+from beam_shards.engine.caller import Caller
 from beam_shards.engine.cluster import needs, wheel
 from beam_shards.engine.cluster.rehearsal import rehearse
 from beam_shards.engine.job import Job
@@ -81,7 +82,8 @@ class Dask(Runner):
 
         super().__init__(job, options, workers, wait)
         if not wait:
-            raise UsageError("Dask drops a job when its client leaves; run without --no-wait")
+            no_wait = "--no-wait" if job.caller is Caller.COMMAND else "wait=False"
+            raise UsageError(f"Dask drops a job when its client leaves; run without {no_wait}")
         dask = options.view_as(DaskOptions)
         # Every step keeps the partitions of the first, and there are no more of those than elements.
         self.width = dask.npartitions or (2 * workers if workers else _DASK_PARTITIONS)

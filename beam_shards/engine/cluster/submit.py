@@ -23,7 +23,7 @@ from beam_shards.engine.cluster.workers import ClusterWorkers
 from beam_shards.engine.code import user_file
 from beam_shards.engine.graph import attach
 from beam_shards.engine.job import Job
-from beam_shards.engine.local import beam_logs_off, unknown_options
+from beam_shards.engine.local import beam_logs_off, unknown_option_error, unknown_options
 from beam_shards.engine.parcel import Parcel
 from beam_shards.engine.result import BuildResult
 from beam_shards.errors import BuildError, Error, UsageError
@@ -40,7 +40,7 @@ def run_on_cluster(job: Job, beam_args: Sequence[str], workers: int | None, wait
     with beam_logs_off(), tempfile.TemporaryDirectory(prefix="beam-shards-") as folder:
         with _as_usage_error(f"cannot use the runner {job.runner}"):
             engine = create_runner(name)  # First, as importing a runner makes its options known.
-        options = _parse(beam_args)
+        options = _parse(job, beam_args)
         runner = _RUNNERS.get(type(engine).__name__, Runner)(job, options, workers, wait)
         runner.ship(Path(folder))
         with _as_usage_error("Beam refuses the options"):
@@ -58,7 +58,7 @@ def run_on_cluster(job: Job, beam_args: Sequence[str], workers: int | None, wait
             return runner.run(pipeline)
 
 
-def _parse(beam_args: Sequence[str]) -> Any:
+def _parse(job: Job, beam_args: Sequence[str]) -> Any:
     # Beam wants a value after --dry_run.
     following = [*beam_args[1:], "--"]
     args = [
@@ -72,7 +72,7 @@ def _parse(beam_args: Sequence[str]) -> Any:
     except SystemExit:
         raise UsageError(f"Beam refuses the options: {complaint.getvalue().rpartition('error: ')[2].strip()}") from None
     if unknown:
-        raise UsageError(f"neither beam-shards nor Beam has the option {unknown[0]}; see --help")
+        raise unknown_option_error(job, unknown[0])
     return options
 
 
@@ -94,7 +94,7 @@ def _as_our_error(job: Job) -> Iterator[None]:
         text = storage.redact(f"{type(error).__name__}: {error}").rstrip()
         if ours := failures.recovered(text):
             raise ours from None
-        raise BuildError(f"{job.runner} failed; the same command goes on from any finished work\n{text}") from error
+        raise BuildError(f"{job.runner} failed; the same build goes on from any finished work\n{text}") from error
 
 
 @contextlib.contextmanager

@@ -1,14 +1,10 @@
 """The work of the graph's steps, in a process that a runner started."""
 
-import functools
-import os
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from beam_shards.engine.cluster.failures import marking
-from beam_shards.engine.cluster.wheel import PACKAGE
 from beam_shards.engine.messages import Unit
 from beam_shards.engine.workers import Workers
 from beam_shards.prefetch import usable_cores
@@ -17,25 +13,15 @@ from beam_shards.prefetch import usable_cores
 _turns = threading.BoundedSemaphore(max(usable_cores(), 2))
 
 
-@functools.cache
-def _find_kernel_cache() -> None:
-    """Numba refuses to compile if it can write neither beside the source nor in the home folder."""
-    if not any(os.access(folder, os.W_OK) for folder in (PACKAGE, os.path.expanduser("~"))):
-        os.environ.setdefault("NUMBA_CACHE_DIR", tempfile.mkdtemp(prefix="beam-shards-kernels-"))
-
-
 class ClusterWorkers(Workers):
     def lay(self, round: int, results: Iterable[Any]) -> list[Any]:
-        _find_kernel_cache()
         with marking():
             return super().lay(round, results)
 
     def scatter(self, unit: Unit) -> Iterator[tuple[str, bytes]]:
-        _find_kernel_cache()
         with _turns, marking():
             yield from super().scatter(unit)
 
     def submit(self, unit: Unit, delivered: Iterable[Any]) -> list[Any]:
-        _find_kernel_cache()
         with _turns, marking():
             return super().submit(unit, delivered)

@@ -10,10 +10,12 @@ Trainers take a loader apart, so its public parts are ordinary ones:
 
 import copy
 import inspect
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from beam_shards.errors import UsageError, choices, import_extra
+from beam_shards.ragged import Ragged
 from beam_shards.reader.adapters.pytorch_dataset import LoaderDataset, Ticket, batch_of
 from beam_shards.reader.batches import known_length
 from beam_shards.reader.epoch import Epoch
@@ -105,7 +107,7 @@ class Loader(DataLoader):  # type: ignore[misc, valid-type]
     def _read(self, epoch: Epoch) -> Iterator[Any]:
         self.dataset.is_taken_apart = False
         # A pass within a pass must not take over the persistent workers of the outer one.
-        workers = self._idle_workers.pop() if self._idle_workers else _Workers(self)
+        workers = self._idle_workers.pop() if self._idle_workers else self._new_workers()
         try:
             dry_workers = 0
             for delivery in workers.read(epoch):
@@ -117,6 +119,12 @@ class Loader(DataLoader):  # type: ignore[misc, valid-type]
         finally:
             self._idle_workers[:] = [workers] if self.persistent_workers else []
 
+    def _new_workers(self) -> "_Workers":
+        if self.persistent_workers:
+            # If the garbage collector freed them with a trainer's cycles, each would take 5 s to shut down.
+            weakref.finalize(self, self._idle_workers.clear).atexit = False
+        return _Workers(self)
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_idle_workers": []}
 
@@ -125,6 +133,8 @@ class _Workers:
     """A stock `DataLoader` over this rank's tickets. It does the work of a pass."""
 
     def __init__(self, loader: Loader) -> None:
+        if loader.num_workers:
+            Ragged.of_bytes([]).hashes()  # Load Numba once, here, and not again in each epoch's forked workers.
         self._tickets = _Tickets(loader.dataset)
         options = {name: getattr(loader, name) for name in _LOADER_OPTIONS}
         self._loader = DataLoader(

@@ -12,11 +12,11 @@ import numpy as np
 from beam_shards.errors import UsageError, import_extra
 from beam_shards.features.base import Feature
 from beam_shards.reader.adapters.filling import FillingCollator, find_decimals
+from beam_shards.reader.adapters.trainer_passes import TrainerPasses
 from beam_shards.reader.batches import known_length
 from beam_shards.reader.cursor import Cursor
 from beam_shards.reader.epoch import Epoch
 from beam_shards.reader.options import BatchOptions
-from beam_shards.reader.passes import Passes
 from beam_shards.reader.readable import Readable
 from beam_shards.reader.records.base import Skipped
 
@@ -83,7 +83,7 @@ class LoaderDataset:
         options = BatchOptions.of(batch_size, {**given, **find_rank(), **self._named_ranks})
         self.collator = TorchCollator(options, {} if options.collate else find_decimals(examples))
         self._decoder = examples.decoder.for_batches(self.collator)
-        self.passes = Passes(self._open_epoch, examples.first_cursor(options))
+        self.passes = TrainerPasses(self._open_epoch, examples.first_cursor(options))
         self.is_taken_apart = False
         self._reader: Iterator[Any] = iter(())
         self._expected: Ticket | None = None
@@ -123,7 +123,7 @@ class LoaderDataset:
         ranks, taker = epoch.options.world_size, None if self._named_ranks else epoch.options.rank
         for number in range(epoch.first_step * ranks, known_length(epoch.steps) * ranks):
             yield Ticket(epoch.cursor, ranks, number, True, taker)
-        if self.passes.start is epoch.cursor:
+        if not self.passes.has_trainer and self.passes.start is epoch.cursor:
             self.passes.end_epoch(epoch)
 
     def loader_state(self) -> dict[str, Any]:

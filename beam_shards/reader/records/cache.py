@@ -5,17 +5,29 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import xxhash
 
 from beam_shards import storage
 from beam_shards.errors import NotFoundError, UsageError
+from beam_shards.private_folder import private_folder
 from beam_shards.sizes import parse_size
 from beam_shards.storage.base import Writer
 
 DEFAULT_SIZE = "50GB"
 
 _ENTRY = re.compile(r"[0-9a-f]{32}\.cached")
+
+
+def _default_folder() -> str:
+    """Return a folder in the user's cache, or a temporary one for a user with no home that can be written to."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "beam_shards")
+    nearest = next(folder for folder in (usual, *usual.parents) if os.path.exists(folder))
+    with contextlib.suppress(OSError):  # Most datasets need no cache, and must open where nothing can be written.
+        if not usual.is_absolute() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            return private_folder()
+    return str(usual)
 
 
 @dataclass
@@ -33,8 +45,7 @@ class Cache:
 
     @classmethod
     def of(cls, folder: storage.PathLike | None = None, size: int | str | None = None) -> "Cache":
-        default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "beam_shards")
-        path = storage.normalize(folder or os.environ.get("BEAM_SHARDS_CACHE") or default)
+        path = storage.normalize(folder or os.environ.get("BEAM_SHARDS_CACHE") or _default_folder())
         if storage.is_remote(path):
             raise UsageError("cache_dir must be a local folder")
         limit = parse_size(size or os.environ.get("BEAM_SHARDS_CACHE_SIZE") or DEFAULT_SIZE)

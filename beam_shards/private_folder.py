@@ -1,0 +1,18 @@
+"""A place for caches on a machine where the user has no home folder, as in a hardened container."""
+
+import os
+import stat
+import tempfile
+
+
+def private_folder() -> str:
+    """Return a temporary folder that only this user can write to. All of the user's processes find the same one.
+
+    Numba runs what it finds in its cache, so a folder of that name that somebody else could have filled is not used.
+    """
+    folder = os.path.join(tempfile.gettempdir(), f"beam_shards-{os.getuid()}")
+    os.makedirs(folder, 0o700, exist_ok=True)
+    status = os.lstat(folder)
+    if stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o077:
+        return folder
+    return tempfile.mkdtemp(prefix="beam_shards-")

@@ -1,0 +1,85 @@
+"""Passes whose epochs a trainer names, from a counter of its own that may differ from ours after a restart."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from beam_shards.reader.cursor import Cursor
+from beam_shards.reader.epoch import Epoch
+from beam_shards.reader.passes import Pass, Passes
+
+
+class TrainerPasses(Passes):
+    """Keeps the offset from the trainer's counter to our epochs.
+
+    Attributes:
+        has_trainer: Whether a trainer names the epochs. It then expects as many batches as `len` says.
+    """
+
+    def __init__(self, open_epoch: Callable[[Cursor], Epoch], start: Cursor) -> None:
+        super().__init__(open_epoch, start)
+        self.has_trainer = False
+        self._offset = 0
+        self._counter: int | None = None  # The trainer's last number since `origin` was set.
+        self._is_resuming = False  # Whether the trainer is still in the epoch that it began with after a restore.
+        self._usual_cut = 0  # The step at which the trainer last broke an epoch off, as for `limit_train_batches`.
+
+    def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
+        self._offset, self._counter, self._is_resuming = 0, None, False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "trainer": [self._offset, self._usual_cut]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._offset, self._usual_cut = state.get("trainer", (0, 0))
+        self._counter, self._is_resuming = None, True
+
+    def follow_trainer(self, counter: int) -> None:
+        """Take the number that a trainer gives to the next pass."""
+        if self._counter is None:
+            self._align(counter)
+        elif counter != self._counter:
+            if (last := self.current_pass) and self._is_unfinished(last.epoch, last.step):
+                self._note_cut(last)
+            self._is_resuming = False
+        self.has_trainer, self._counter = True, counter
+        self.start = self._start_of(counter + self._offset)
+        # Lightning may begin a pass before it names that pass's epoch.
+        self._running = [each for each in self._running if each.epoch.cursor is self.start]
+        self._leader = None
+
+    def _align(self, counter: int) -> None:
+        """Decide which epoch the trainer's first number stands for.
+
+        Fabric and Accelerate count from 0 in each process, so they may be behind. Lightning counts an epoch that
+        `max_steps` stopped as done, so it may be ahead, and yet it expects only the rest of that epoch's batches.
+        """
+        origin = self._open_epoch(self.origin)
+        is_under_way = bool(self.origin.done) and self._is_unfinished(origin, origin.first_step)
+        if is_under_way or counter + self._offset < self.origin.epoch:
+            self._offset = self.origin.epoch - counter
+
+    def _is_unfinished(self, epoch: Epoch, step: int) -> bool:
+        return step != epoch.steps and not 0 < step == self._usual_cut
+
+    def _note_cut(self, last: Pass) -> None:
+        """The trainer has gone on to its next epoch before the end of this pass."""
+        if self._is_resuming and last.batches_given == 1:
+            # With `max_steps`, Lightning ends the first epoch after a checkpoint at an epoch's end one batch in.
+            self.start, self._offset = last.cursor, self._offset - 1
+        elif len({division.world_size * division.batch_size for division, _ in last.cursor.done}) > 1:
+            warnings.warn(
+                f"epoch {last.cursor.epoch} was resumed with another global batch size, and the trainer ended it "
+                "before all its examples had come; change that size only between epochs",
+                stacklevel=2,
+            )
+        else:
+            self._usual_cut = last.step
+
+    def _note_end(self, this: Pass) -> None:
+        # A trainer takes no looks of its own. It has stopped after an epoch's first step.
+        if self.has_trainer and self.current_pass is this and this.epoch.cursor is self.start:
+            self._leader = this
+        super()._note_end(this)

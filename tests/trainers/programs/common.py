@@ -1,0 +1,42 @@
+"""What the training programs share. Each is run as `python -m MODULE DATASET RANK RANKS`.
+
+A program reports its experiments by name. Each has the steps of an unbroken run under "whole", and under "resumed"
+the steps of runs that were restored, each with the number of steps that had been done before.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import beam_shards as bs
+
+COUNT, GLOBAL_BATCH, EPOCHS = 27, 8, 3
+EPOCH_STEPS = 4  # The last step has three examples, which two ranks cannot share evenly.
+
+# After so many steps, and whether the loop over the epoch's batches has ended by then.
+STOPS = [(2, False), (5, False), (8, False), (8, True)]
+
+
+def arguments():
+    return sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+
+
+def add_noise(example, rng):
+    return {**example, "noise": rng.integers(1 << 30)}
+
+
+def dataset():
+    return bs.load(arguments()[0]).map(bs.Map(add_noise, rng=True))
+
+
+def loader(workers, **options):
+    return dataset().to_torch(GLOBAL_BATCH // arguments()[2], shuffle=True, num_workers=workers, **options)
+
+
+def seen(batch):
+    """Return each example of a step with its random draw, so that the augmentation is compared too."""
+    return [[int(n), int(noise)] for n, noise in zip(batch["n"], batch["noise"], strict=True)]
+
+
+def report(experiments):
+    Path(f"{arguments()[1]}.json").write_text(json.dumps(experiments))
