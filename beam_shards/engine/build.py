@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from beam_shards import storage
 from beam_shards.builder import Builder
-from beam_shards.engine import versions
+from beam_shards.engine import freshness, versions
 from beam_shards.engine.caller import Caller
 from beam_shards.engine.job import Job
 from beam_shards.engine.local import importing_quietly, run_local
@@ -114,4 +114,4 @@ def _is_built(job: Job) -> bool:
         return False
     from beam_shards.engine.plan import Survey
 
-    return versions.is_built(job, Survey.of(job).fingerprint)
+    return freshness.is_built(job, Survey.of(job).fingerprint)

@@ -50,7 +50,7 @@ class Code:
         reader = CodeReader(own_module)
         parts = {}
         for name, value in spec.parameters.items():
-            shown = secrets.shown(name, spec.parameters)
+            shown = secrets.shown_parameters(spec)[name]
             if shown != secrets.HIDDEN:  # Not even a digest of a password is written down.
                 parts[f"parameter {name}"] = [digest(reader.describe(value)), repr(shown)]
         settings = {

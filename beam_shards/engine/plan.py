@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beam_shards import storage
-from beam_shards.engine import versions
+from beam_shards.engine import freshness, versions
 from beam_shards.engine.code import digest
 from beam_shards.engine.fingerprint import INPUTS, Fingerprint
 from beam_shards.engine.garbage import collecting_no_garbage
@@ -47,7 +47,7 @@ class Survey(NamedTuple):
 def plan(job: Job) -> tuple[Work | None, list[Unit]]:
     """Return the work folder and the units that produce; no folder if the version is up to date."""
     started, survey = time.time(), Survey.of(job)
-    if versions.is_built(job, survey.fingerprint):
+    if freshness.is_built(job, survey.fingerprint):
         return None, []
     work = Work.of(storage.join(job.staging_path, survey.fingerprint.digest), job.id)
     versions.clear_stale_work(job, work)

@@ -11,19 +11,18 @@ from typing import Any
 from beam_shards import storage
 from beam_shards.audit.leaks import Leak, find_leaks
 from beam_shards.engine import secrets, versions
-from beam_shards.engine.check import SHOWN_REJECTS, rejects_error
 from beam_shards.engine.fingerprint import INPUTS
 from beam_shards.engine.job import Job
 from beam_shards.engine.layout import LAID_OUT, SCHEMA
 from beam_shards.engine.messages import Unit
 from beam_shards.engine.receipts import Receipt, add_up
+from beam_shards.engine.rejects import join_rejects, refuse_rejects
 from beam_shards.engine.reuse import origins_path, tallies_path
 from beam_shards.engine.sample import empty_split
 from beam_shards.engine.work import PLAN, Work
 from beam_shards.errors import BuildError
 from beam_shards.features.schema import Schema
 from beam_shards.formats.records import digest_of
-from beam_shards.prefetch import map_ahead
 from beam_shards.reader.records import shard
 from beam_shards.reader.records.cache import Cache
 from beam_shards.reader.records.split import SplitReader
@@ -40,17 +39,15 @@ from beam_shards.sidecars.manifest import (
     describe_file,
     to_json_bytes,
 )
-from beam_shards.tally import Reject
 
 _MOVES_A_UNIT = 64
-_READERS = 32
 
 
 def claim(job: Job, work: Work, written: dict[str, Receipt]) -> list[Unit]:
     """Claim the version for the winning files, and return the units that move them."""
     totals = {name: add_up([earlier, written[name]]) for name, earlier in work.load(LAID_OUT).items()}
     counts = {name: _counts(name, total) for name, total in totals.items()}
-    _refuse_rejects(job, work, totals, counts)
+    refuse_rejects(job, work, totals, counts)
     for name, count in counts.items():
         if not count["written"]:
             raise empty_split(name, count["read"])
@@ -76,7 +73,7 @@ def claim(job: Job, work: Work, written: dict[str, Receipt]) -> list[Unit]:
         work.store.put(storage.join(folder, path), data)
         moves.append((storage.join(folder, path), path, len(data)))
     rejected = storage.join(folder, REJECTED)
-    moves.append((rejected, REJECTED, _join_rejects(work, totals, rejected)))
+    moves.append((rejected, REJECTED, join_rejects(work, totals, rejected)))
     moves = versions.claim(job, work, manifest, moves)
     return [
         Unit("move", f"move-{start:09}", work.path, "", {"moves": moves[start : start + _MOVES_A_UNIT]})
@@ -98,33 +95,6 @@ def _counts(name: str, total: Receipt) -> Counts:
             "a source or transform may give other results each time that it runs"
         )
     return counts
-
-
-def _refuse_rejects(job: Job, work: Work, totals: dict[str, Receipt], counts: dict[str, Counts]) -> None:
-    rejected = sum(count["rejected"] for count in counts.values())
-    examples = sum(count["read"] + count["made"] for count in counts.values())
-    emptied = any(count["rejected"] and not count["written"] for count in counts.values())
-    if rejected <= job.spec.rejects_allowed(examples) and not emptied:
-        return
-    path = work.at("rejected.jsonl")
-    _join_rejects(work, totals, path)
-    with work.store.open(path) as file:
-        lines = [json.loads(line) for _, line in zip(range(SHOWN_REJECTS * 10), file, strict=False)]
-    rejects = [(line.pop("split"), Reject(**line)) for line in lines]
-    advice = (
-        f"All are listed in {path}\nFix them, or leave them out by running the same build with "
-        f"{job.caller.option('max_rejects', rejected)}, which publishes from the finished work."
-    )
-    raise rejects_error(job.spec, f"{rejected:,} of {examples:,} examples were rejected", rejects, advice)
-
-
-def _join_rejects(work: Work, totals: dict[str, Receipt], path: str) -> int:
-    size, parts = 0, [part for total in totals.values() for part in total.get("reject_files", ())]
-    with work.store.create(path) as file:
-        for data in map_ahead(work.store.read, parts, _READERS if storage.is_remote(path) else 1):
-            file.write(data)
-            size += len(data)
-    return size
 
 
 def _split(job: Job, name: str, total: Receipt, counts: Counts, moves: list[versions.Move]) -> Split:
@@ -174,7 +144,7 @@ def _provenance(job: Job, work: Work, totals: dict[str, Receipt], leaks: list[Le
         "job": job.id,
         "fingerprint": work.path.rpartition("/")[2],
         "builder": job.builder_name,
-        "parameters": {name: secrets.shown(name, parameters) for name in parameters},
+        "parameters": secrets.shown_parameters(job.spec),
         "base": job.base and scrub(job.base),
         "runner": job.runner,
         "host": platform.node(),

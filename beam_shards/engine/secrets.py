@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from beam_shards import storage
+from beam_shards.builder import Spec
 from beam_shards.sources.base import Source
 from beam_shards.sources.combine import leaves
 from beam_shards.storage.urls import credentials_in
@@ -60,3 +61,13 @@ def stand_ins(source: Source) -> list[tuple[bytes, bytes]]:
     found = {part for value in values if isinstance(value, str) for part in credentials_in(value)}
     ordered = sorted(found, key=lambda part: (-len(part), part))
     return [(json.dumps(part)[1:-1].encode(), b"\\u0000%d\\u0000" % number) for number, part in enumerate(ordered)]
+
+
+def shown_parameters(spec: Spec) -> dict[str, Any]:
+    """Return each parameter's value as it may be recorded, or `HIDDEN`."""
+    return {name: shown(name, spec.parameters) for name in spec.parameters}
+
+
+def is_secret_name(name: str) -> bool:
+    """Say whether a parameter or an environment variable is named like a credential."""
+    return bool(_SECRET_NAME.search(name))

@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from beam_shards import storage
-from beam_shards.audit.compare import changed_parts
-from beam_shards.engine.fingerprint import BASE_LABELS, Fingerprint
 from beam_shards.engine.job import Job
 from beam_shards.engine.work import PLAN, Work
 from beam_shards.errors import NotFoundError, StorageError, VersionError
@@ -20,8 +18,6 @@ from beam_shards.sidecars.manifest import (
     INDEX,
     MANIFEST,
     Manifest,
-    all_files,
-    read_manifest,
     read_provenance,
     to_json_bytes,
 )
@@ -43,11 +39,11 @@ class Claim(TypedDict):
     manifest: Manifest
 
 
-def _name(job: Job) -> str:
+def version_name(job: Job) -> str:
     return storage.redact(job.version_path)
 
 
-def _published(job: Job) -> dict[str, Any] | None:
+def published_record(job: Job) -> dict[str, Any] | None:
     """Return the record of the build that made the version, if there is a version."""
     if not job.store.exists(storage.join(job.version_path, MANIFEST)):
         return None
@@ -68,43 +64,6 @@ def may_exist(job: Job) -> bool:
     )
 
 
-def is_built(job: Job, fingerprint: Fingerprint) -> bool:
-    """Say whether the version is there from this fingerprint; refuse if it is there from another."""
-    finished = _finish_claim(job)
-    if (record := _published(job)) is None:
-        return False
-    if record["job"] == job.id or finished == fingerprint.digest:
-        return True
-    if job.overwrite:
-        return False
-    ways_on = _ways_on(job)
-    recorded = {name: part for name, part in record.get("parts", {}).items() if name != BASE_LABELS or job.base}
-    if not recorded:
-        raise VersionError(f"{_name(job)} exists, without a record of what it was built from. {ways_on}")
-    if differences := changed_parts(recorded, fingerprint.parts):
-        if any(line.startswith(("parameter", "code file")) for line in differences):  # The settings follow from them.
-            differences = [
-                line for line in differences if not (line.startswith("setting") and line.endswith("changed"))
-            ]
-        files = fingerprint.changed_inputs(job.version_path)
-        lines = [
-            f"{line}: {names}" if (names := files.get(line.removesuffix(" changed"))) else line for line in differences
-        ]
-        listed = "".join(f"  {line}\n" for line in lines)
-        raise VersionError(f"{_name(job)} exists, and was built from something else:\n{listed}{ways_on}")
-    sizes = {entry.path: entry.size for entry in job.store.walk(job.version_path)}
-    manifest = read_manifest(job.store, job.version_path)
-    for file in all_files(manifest) if manifest else ():
-        if sizes.get(storage.join(job.version_path, file["path"])) != file["size"]:
-            raise VersionError(
-                f"{_name(job)} exists, but {file['path']} is missing or cut. "
-                f"Repair it with {job.caller.option('overwrite', True)}."
-            )
-    if job.exclusive:
-        _clear_work(job)
-    return True
-
-
 def clear_stale_work(job: Job, own: Work) -> None:
     """Remove the work of other fingerprints. Where it could be a running build's, wait a week."""
     for name in job.store.children(job.staging_path):
@@ -117,7 +76,7 @@ def clear_stale_work(job: Job, own: Work) -> None:
 
 def clear_if_late(job: Job, work: Work) -> bool:
     """Remove what a second attempt at the plan wrote after its own job's commit, and say whether it did."""
-    if late := (_published(job) or {}).get("job") == job.id:
+    if late := (published_record(job) or {}).get("job") == job.id:
         _remove(job, work.path)
     return late
 
@@ -137,7 +96,7 @@ def _remove(job: Job, path: str) -> None:
     job.store.delete_folder(path)
 
 
-def _clear_work(job: Job) -> None:
+def clear_work(job: Job) -> None:
     for name in job.store.children(job.staging_path):
         if name != _CLAIM:
             _remove(job, storage.join(job.staging_path, name))
@@ -147,38 +106,40 @@ def _clear_work(job: Job) -> None:
 def claim(job: Job, work: Work, manifest: Manifest, moves: list[Move]) -> list[Move]:
     """Take the version for these files, and return the moves that are to be made."""
     path, fingerprint = storage.join(job.staging_path, _CLAIM), work.path.rpartition("/")[2]
-    old = _published(job) if job.overwrite else None
+    old = published_record(job) if job.overwrite else None
     won: Claim | None = Claim(
         job=job.id, fingerprint=fingerprint, replaces=old["job"] if old else None, moves=moves, manifest=manifest
     )
     if not job.store.put_new(path, json.dumps(won).encode()):
         won = _read_claim(job)
     if won is None:
-        raise NotFoundError(f"{_name(job)} was published while this build ran")
+        raise NotFoundError(f"{version_name(job)} was published while this build ran")
     if won["fingerprint"] != fingerprint:
         raise lost(job)
     return won["moves"] if _make_way(job, won) else []
 
 
 def lost(job: Job) -> VersionError:
-    return VersionError(f"another build of {_name(job)} came first, and this one published nothing. {_ways_on(job)}")
+    return VersionError(
+        f"another build of {version_name(job)} came first, and this one published nothing. {ways_on(job)}"
+    )
 
 
-def _ways_on(job: Job) -> str:
+def ways_on(job: Job) -> str:
     version, overwrite = job.caller.option("version"), job.caller.option("overwrite", True)
     return f"Build another version with {version}, or replace this one with {overwrite}."
 
 
 def _make_way(job: Job, claim: Claim) -> bool:
     """Take down the version that the claim replaces. Return False if the claim's own is already up."""
-    if (record := _published(job)) is None:
+    if (record := published_record(job)) is None:
         return True
     if record["job"] == claim["job"]:
         return False
     staged = {entry.path: entry.size for entry in job.store.walk(job.staging_path)}
     if record["job"] != claim["replaces"] or any(staged.get(path) != size for path, _, size in claim["moves"]):
         job.store.delete([storage.join(job.staging_path, _CLAIM)])
-        raise NotFoundError(f"{_name(job)} was published while this build ran")
+        raise NotFoundError(f"{version_name(job)} was published while this build ran")
     job.store.delete([storage.join(job.version_path, MANIFEST)])
     return True
 
@@ -194,8 +155,8 @@ def move(job: Job, moves: Sequence[Move]) -> None:
 def commit(job: Job) -> None:
     """Write the manifest of a claim whose files have moved."""
     if (claim := _read_claim(job)) is None:
-        raise NotFoundError(f"the claim on {_name(job)} was removed during the build; run it again")
-    if _published(job) is None:
+        raise NotFoundError(f"the claim on {version_name(job)} was removed during the build; run it again")
+    if published_record(job) is None:
         store, wanted = (job.store, {storage.join(job.version_path, name): size for _, name, size in claim["moves"]})
         found = {entry.path: entry.size for entry in store.walk(job.version_path)}
         if wrong := next((path for path, size in wanted.items() if found.get(path) != size), None):
@@ -207,10 +168,10 @@ def commit(job: Job) -> None:
             if not any(path.startswith(f"{folder}/") for path in wanted):
                 store.delete_folder(folder)
         store.put(storage.join(job.version_path, MANIFEST), to_json_bytes(claim["manifest"]))
-    _clear_work(job)
+    clear_work(job)
 
 
-def _finish_claim(job: Job) -> str | None:
+def finish_claim(job: Job) -> str | None:
     """Finish a claim that was interrupted, whoever's it is, and return its fingerprint."""
     if (claim := _read_claim(job)) is None:
         return None
@@ -225,10 +186,10 @@ def _finish_claim(job: Job) -> str | None:
 
 def came_second(job: Job, work: Work) -> bool:
     """After a file of the work has vanished: say whether an equal build has finished; raise if another has."""
-    if (record := _published(job)) is None:
+    if (record := published_record(job)) is None:
         claim = _read_claim(job)
         if claim is None or work.path.endswith(claim["fingerprint"]):
-            return claim is not None and _finish_claim(job) is not None
+            return claim is not None and finish_claim(job) is not None
         raise lost(job)
     if work.path.endswith(record.get("fingerprint", "unknown")):
         return not job.overwrite or not job.store.exists(work.at(PLAN))

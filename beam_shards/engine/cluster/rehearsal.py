@@ -69,7 +69,7 @@ def _outcome(parcel: Parcel, look_at_version: bool, scratch: str) -> str:
 
 
 def _is_built_or_sound(job: Job, look_at_version: bool, scratch: str) -> bool:
-    from beam_shards.engine import versions
+    from beam_shards.engine import freshness, versions
     from beam_shards.engine.plan import Survey
     from beam_shards.engine.sample import sample
     from beam_shards.sidecars.manifest import read_provenance
@@ -79,7 +79,7 @@ def _is_built_or_sound(job: Job, look_at_version: bool, scratch: str) -> bool:
         # The workers' system has its own zlib; pip settles the other libraries.
         recorded = read_provenance(job.store, job.version_path).get("parts", {})
         parts = survey.fingerprint.parts | {name: part for name, part in recorded.items() if name == "library zlib"}
-        if versions.is_built(job, dataclasses.replace(survey.fingerprint, parts=parts)):
+        if freshness.is_built(job, dataclasses.replace(survey.fingerprint, parts=parts)):
             return True
     sample(job, survey.catalogs, scratch)
     return False

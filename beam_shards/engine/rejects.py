@@ -1,0 +1,41 @@
+"""The list of a build's rejects, and the refusal to publish when there are too many."""
+
+import json
+
+from beam_shards import storage
+from beam_shards.engine.check import SHOWN_REJECTS, rejects_error
+from beam_shards.engine.job import Job
+from beam_shards.engine.receipts import Receipt
+from beam_shards.engine.work import Work
+from beam_shards.prefetch import map_ahead
+from beam_shards.sidecars.manifest import Counts
+from beam_shards.tally import Reject
+
+_READERS = 32
+
+
+def refuse_rejects(job: Job, work: Work, totals: dict[str, Receipt], counts: dict[str, Counts]) -> None:
+    rejected = sum(count["rejected"] for count in counts.values())
+    examples = sum(count["read"] + count["made"] for count in counts.values())
+    emptied = any(count["rejected"] and not count["written"] for count in counts.values())
+    if rejected <= job.spec.rejects_allowed(examples) and not emptied:
+        return
+    path = work.at("rejected.jsonl")
+    join_rejects(work, totals, path)
+    with work.store.open(path) as file:
+        lines = [json.loads(line) for _, line in zip(range(SHOWN_REJECTS * 10), file, strict=False)]
+    rejects = [(line.pop("split"), Reject(**line)) for line in lines]
+    advice = (
+        f"All are listed in {path}\nFix them, or leave them out by running the same build with "
+        f"{job.caller.option('max_rejects', rejected)}, which publishes from the finished work."
+    )
+    raise rejects_error(job.spec, f"{rejected:,} of {examples:,} examples were rejected", rejects, advice)
+
+
+def join_rejects(work: Work, totals: dict[str, Receipt], path: str) -> int:
+    size, parts = 0, [part for total in totals.values() for part in total.get("reject_files", ())]
+    with work.store.create(path) as file:
+        for data in map_ahead(work.store.read, parts, _READERS if storage.is_remote(path) else 1):
+            file.write(data)
+            size += len(data)
+    return size
