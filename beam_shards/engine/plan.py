@@ -21,12 +21,15 @@ from beam_shards.engine.pieces import PIECES, Pieces
 from beam_shards.engine.reuse import base_labels
 from beam_shards.engine.sample import SplitSample, listed_labels, sample
 from beam_shards.engine.sift import duplicate_key
+from beam_shards.engine.stretches import stretch_starts
 from beam_shards.engine.work import PLAN, Work
 from beam_shards.errors import UsageError
 from beam_shards.features.schema import Schema
 from beam_shards.ragged import Ints, offsets_of
-from beam_shards.sources.base import Catalog, Piece, piece_bytes
+from beam_shards.sources.base import Catalog, Piece, unit_bytes
 from beam_shards.sources.from_beam import FromBeam
+
+_ENOUGH_UNITS = 32
 
 
 class Survey(NamedTuple):
@@ -101,16 +104,22 @@ def _cut(job: Job, each: SplitSample, growth: float, scratch: str) -> tuple[Piec
     """Return the pieces, and which of them each unit takes."""
     if not each.spec.source.listed:
         found = each.catalog.pieces(scratch)
-        pieces = Pieces(found if job.limit is None else _first(job, each, found, job.limit))
+        follows: list[bool] = []
+
+        def noted(piece: Piece) -> Piece:
+            follows.append(piece.follows)
+            return piece
+
+        pieces = Pieces(map(noted, found if job.limit is None else _first(job, each, found, job.limit)))
         every = np.arange(len(pieces))
-        return pieces, _grouped(every, pieces.weights) if job.limit is None else [every]
+        return pieces, _grouped(each, pieces, every, follows) if job.limit is None else [every]
     pieces = each.listing
     chosen = np.arange(len(pieces)) if job.limit is None else np.sort(each.hash_order[: job.limit])
     hashes = pieces.keys[chosen].hashes(job.spec.seed)
     order = hashes.argsort(kind="stable")
     _refuse_duplicates(each, chosen[order], hashes[order])
     if not each.spec.by_listing:
-        return pieces, _grouped(chosen, pieces.weights[chosen])
+        return pieces, _grouped(each, pieces, chosen, [False] * len(chosen))
     places = chosen[order] if each.spec.shuffled else chosen
     ends = offsets_of(pieces.weights[places])
     count = shard_count(job.spec, int(ends[-1] * growth), len(places), int(ends[-1]))
@@ -135,12 +144,21 @@ def _paths(data: Any) -> str:
     )
 
 
-def _grouped(places: Ints, weights: Ints) -> list[Ints]:
-    ends, cuts = offsets_of(weights), [0]
-    while cuts[-1] < len(places):
-        fitting = int(ends.searchsorted(ends[cuts[-1]] + piece_bytes(int(ends[-1])), "right")) - 1
+def _grouped(each: SplitSample, pieces: Pieces, places: Ints, follows: list[bool]) -> list[Ints]:
+    """Gather neighbouring pieces into units, without parting those that are transformed together."""
+    transforms = each.spec.transforms
+    by_stretch = not all(t.independent for t in transforms) and not any(t.spans_pieces for t in transforms)
+    starts = stretch_starts(pieces, places) if by_stretch else np.arange(len(places))
+    weights, leads = pieces.weights[places], ~np.array(follows, bool)
+    # Pieces that share a pass over a file are parted only where workers would otherwise be idle.
+    passes = leads.cumsum()
+    may_part = leads | (np.bincount(passes, weights)[passes] > weights.sum() / _ENOUGH_UNITS)
+    bounds = np.append(starts[may_part[starts]], len(places))
+    ends, cuts = offsets_of(weights)[bounds], [0]
+    while cuts[-1] < len(bounds) - 1:
+        fitting = int(ends.searchsorted(ends[cuts[-1]] + unit_bytes(int(ends[-1])), "right")) - 1
         cuts.append(max(fitting, cuts[-1] + 1))
-    return np.split(places, cuts[1:-1])
+    return np.split(places, bounds[cuts[1:-1]])
 
 
 def _first(job: Job, each: SplitSample, pieces: Iterable[Piece], wanted: int) -> Iterator[Piece]:

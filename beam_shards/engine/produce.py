@@ -14,11 +14,12 @@ from beam_shards.engine import progress
 from beam_shards.engine.check import SHOWN_REJECTS, checked, counted, stop_if_hopeless, transformed
 from beam_shards.engine.job import Job
 from beam_shards.engine.messages import Unit
-from beam_shards.engine.pieces import load_pieces
+from beam_shards.engine.pieces import Pieces, load_pieces
 from beam_shards.engine.receipts import Receipt
 from beam_shards.engine.reuse import Base, origins_of
 from beam_shards.engine.secrets import scrubber
 from beam_shards.engine.spill import Run, Spiller
+from beam_shards.engine.stretches import stretch_starts
 from beam_shards.engine.work import PLAN, Work
 from beam_shards.features.schema import Schema
 from beam_shards.features.statistics import Statistics, merge
@@ -52,10 +53,17 @@ class Producer:
         transforms = self._split.transforms
         if self._split.by_listing:
             return self._by_example(pieces)
-        if not transforms or self._split.dedup or self._job.limit:  # Nothing here is worth reusing.
-            return ((records, np.zeros(len(records), np.uint64)) for records in self._made(pieces))
-        independent = all(transform.independent for transform in transforms)
-        return self._by_group([[piece] for piece in pieces] if independent else [pieces])
+        worth_reusing = transforms and not self._split.dedup and not self._job.limit
+        if any(transform.spans_pieces for transform in transforms):
+            groups = [pieces]
+        elif all(transform.independent for transform in transforms):
+            groups = [[piece] for piece in pieces] if worth_reusing else [pieces]
+        else:
+            starts = stretch_starts(Pieces(pieces), np.arange(len(pieces))).tolist()
+            groups = [pieces[start:stop] for start, stop in itertools.pairwise([*starts, len(pieces)])]
+        if worth_reusing:
+            return self._by_group(groups)
+        return ((records, np.zeros(len(records), np.uint64)) for group in groups for records in self._made(group))
 
     def _made(self, pieces: Sequence[Piece]) -> Iterator[Records]:
         spec, tally = self._job.spec, self._tally

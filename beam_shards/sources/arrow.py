@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from beam_shards import storage
 from beam_shards.errors import InputError
@@ -35,19 +36,28 @@ def plain_column(column: Any) -> Values:
     return column
 
 
-def write_copies(batches: Iterator[Any], cut: Cut, weigh: Callable[[Any], int]) -> Iterator[tuple[str, int, int]]:
-    """Copy batches to Arrow streams of about a piece's size. Yield the path, the rows and the weight of each."""
+class Copy(NamedTuple):
+    """An Arrow stream in the scratch folder. `digest` is a hash of its bytes."""
+
+    path: str
+    rows: int
+    weight: int
+    digest: str
+
+
+def write_copies(batches: Iterator[Any], cut: Cut, weigh: Callable[[Any], int]) -> Iterator[Copy]:
+    """Copy batches to Arrow streams of about a piece's size."""
     import pyarrow as pa
 
     for first in batches:
         path, rows, weight = cut.new_copy(), 0, 0
-        with storage.at(path).create(path) as copy, pa.ipc.new_stream(_Sink(copy), first.schema) as stream:
+        with storage.at(path).create(path) as copy, pa.ipc.new_stream(sink := _Sink(copy), first.schema) as stream:
             for batch in itertools.chain([first], batches):
                 stream.write_batch(batch)
                 rows, weight = rows + len(batch), weight + weigh(batch)
                 if weight >= cut.most_bytes:
                     break
-        yield path, rows, weight
+        yield Copy(path, rows, weight, sink.hash.hexdigest())
 
 
 def read_copy(path: str, rows: int) -> Iterator[Any]:
@@ -69,6 +79,9 @@ class _Sink:
 
     def __init__(self, writer: Any) -> None:
         self._writer = writer
+        self.hash = xxhash.xxh3_128()
 
     def write(self, data: Any) -> None:
-        self._writer.write(memoryview(data).cast("B"))
+        view = memoryview(data).cast("B")
+        self.hash.update(view)
+        self._writer.write(view)

@@ -7,15 +7,25 @@ from typing import Any, NamedTuple
 
 from beam_shards.batch import Batch
 from beam_shards.features.base import Feature
+from beam_shards.sources.bookmark import Bookmark
 
 UNIT_BYTES = 64 << 20
-"""The most input that the engine gathers into one unit, unless a single piece is larger."""
+"""The size of the largest pieces, where a file can be cut at will."""
+
+_LEAST_BYTES = 256 << 10
 
 
-def piece_bytes(total_bytes: int) -> int:
-    """Return how large to cut the pieces of so much input, so that a small one too keeps workers busy."""
-    # A power of two, so that a little more data leaves the old pieces as they were, to be reused.
-    return min(1 << max(total_bytes // 64, 128 << 10).bit_length(), UNIT_BYTES)
+def piece_bytes(file_bytes: int) -> int:
+    """Return how large to cut the pieces of one file, so that it keeps workers busy even if it is the only one.
+
+    No other file has a say, so that a file's pieces stay the same, and can be reused, when others change.
+    """
+    return min(max(1 << (file_bytes // 32).bit_length(), _LEAST_BYTES), UNIT_BYTES)
+
+
+def unit_bytes(total_bytes: int) -> int:
+    """Return how much of so large an input the engine gathers into one unit, unless a single piece is larger."""
+    return piece_bytes(total_bytes // 2)
 
 
 class Piece(NamedTuple):
@@ -24,7 +34,8 @@ class Piece(NamedTuple):
     `data` is whatever the source needs to find it again, and must survive JSON (a tuple comes back
     as a list). `stamp` changes whenever the keys or examples in the piece may have, and holds no
     absolute path; None means that this cannot be known. A listed source has a piece for each
-    example, which carries its `key`, and its `labels` where the listing gives them.
+    example, which carries its `key`, and its `labels` where the listing gives them. A piece that
+    `follows` is cheaper to read in one unit with the piece before it, since they share a pass over their file.
     """
 
     data: Any
@@ -32,6 +43,7 @@ class Piece(NamedTuple):
     stamp: str | None
     key: str | None = None
     labels: Mapping[str, str] | None = None
+    follows: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,12 +51,13 @@ class Context:
     """What a source may know of the build.
 
     `features` are the declared ones, if any. Nothing in the folder `output` is input.
-    `delivered` is what the Beam graph has brought to this unit.
+    `delivered` is what the Beam graph has brought to this unit. `bookmark` lasts for the unit.
     """
 
     features: Mapping[str, Feature] = field(default_factory=dict)
     output: str | None = None
     delivered: Iterable[Any] = ()
+    bookmark: Bookmark = field(default_factory=Bookmark, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -54,9 +67,9 @@ class Catalog:
     `stamps` maps each input's relative name to its stamp; it is None if the inputs cannot be seen.
 
     `pieces(scratch)` yields the pieces in source order, as lazily as it can, since a sample takes
-    only the first few. Their cut depends on the data alone. Input that cannot be read from the
-    middle is copied in chunks into the folder `scratch`, which is this call's own and which all
-    workers reach.
+    only the first few. A file's pieces and their stamps depend on that file alone. Input that cannot be
+    read from the middle may be copied in chunks into the folder `scratch`, which is this call's own
+    and which all workers reach.
 
     `hints()` returns the features that the source's own schema implies, for any of its fields.
     """

@@ -85,15 +85,15 @@ class Planner:
         storage.at(reading).put(reading, json.dumps(self._reading.to_json()).encode())
         schema = xxhash.xxh3_64_hexdigest(json.dumps(self._reading.schema.to_json()).encode())
         files, scanned = self._found.files, self._scanned
-        size = piece_bytes(sum(scanned[file].file["size"] if file in scanned else file.size for file in files))
         for number, file in enumerate(files):
             parts: Iterable[tuple[dict[str, Any], int]]
             if (shard := scanned.get(file)) is None:
                 parts = [({}, file.size)]
             elif shard.in_place:
-                cuts = shard.cuts(self._store, Cache.of(), size)
+                cuts = shard.cuts(self._store, Cache.of(), piece_bytes(shard.file["size"]))
                 parts = (({"row": row, "range": [file.path, start, stop]}, stop - start) for row, start, stop in cuts)
             else:
+                size = piece_bytes(shard.file["size"])
                 parts = _copies(shard.scan(self._store), storage.join(scratch, str(number)), size)
             for data, weight in parts:
                 stamp = f"{file.name}/{file.stamp}/{schema}/{data.get('row')}+{weight}"

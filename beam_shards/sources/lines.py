@@ -6,7 +6,8 @@ one, so they agree on where each row is.
 
 import codecs
 import dataclasses
-from collections.abc import Callable, Generator, Iterator
+import itertools
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ from beam_shards import storage
 from beam_shards.batch import BATCH_ROWS
 from beam_shards.errors import InputError
 from beam_shards.ragged import Ints, Ragged
+from beam_shards.sources.base import UNIT_BYTES
+from beam_shards.sources.bookmark import Bookmark
 from beam_shards.sources.pieces import Cut
 from beam_shards.sources.text_stream import CHUNK_BYTES, is_seekable, likely_bytes, read_chunks
 from beam_shards.storage.listing import File
@@ -40,7 +43,10 @@ Splitter = Callable[[bytes, bool], Split]
 
 
 class Extent(NamedTuple):
-    """A range of a file's text that holds whole rows, with the numbers of its first line and row."""
+    """A range of a file's text that holds whole rows, with the numbers of its first line and row.
+
+    With a `share`, only the rows that begin between those two offsets are meant.
+    """
 
     name: str
     path: str
@@ -49,6 +55,11 @@ class Extent(NamedTuple):
     stop: int | None = None
     line: int = 1
     row: int = 0
+    share: Sequence[int] | None = None
+
+    @property
+    def follows(self) -> bool:
+        return self.share is not None and self.share[0] > 0
 
 
 @dataclass(frozen=True)
@@ -84,12 +95,13 @@ class Block:
             return {}
         return {row: NOT_UTF8 for row, data in enumerate(self.rows.to_bytes()) if not _is_utf8(data)}
 
-    def batches(self) -> Iterator["Block"]:
-        """Yield the rows in even parts of at most `BATCH_ROWS`. A `detail` is sliced like the rows."""
+    def batches(self, start: int, stop: int) -> Iterator["Block"]:
+        """Yield these rows in even parts of at most `BATCH_ROWS`. A `detail` is sliced like the rows."""
         starts, stops, used, detail = self.split
-        step = -(-len(self) // -(-len(self) // BATCH_ROWS)) if len(self) else 1
-        for first in range(0, len(self), step):
-            rows = slice(first, first + step)
+        count = stop - start
+        step = -(-count // -(-count // BATCH_ROWS)) if count else 1
+        for first in range(start, stop, step):
+            rows = slice(first, min(first + step, stop))
             split = Split(starts[rows], stops[rows], used, None if detail is None else detail[rows])
             yield dataclasses.replace(self, split=split, row=self.row + first)
 
@@ -133,7 +145,7 @@ def split_filled_lines(data: bytes, last: bool) -> Split:
 
 def read_blocks(extent: Extent, splitter: Splitter, size: int = CHUNK_BYTES) -> Generator[Block, None, None]:
     """Yield an extent's rows, about `size` bytes at a time. The blocks' data covers the whole extent."""
-    name, path, encoding, offset, stop, line, row = extent
+    name, path, encoding, offset, stop, line, row, _ = extent
     chunks = read_chunks(path, encoding, offset, stop, size)
     rest, ahead = b"", next(chunks, None)
     while ahead is not None:
@@ -158,16 +170,29 @@ def read_blocks(extent: Extent, splitter: Splitter, size: int = CHUNK_BYTES) -> 
         offset, line, row = offset + split.used, block.line_at(split.used), row + len(block)
 
 
-def read_batches(extent: Extent, splitter: Splitter) -> Iterator[Block]:
+def read_batches(extent: Extent, splitter: Splitter, bookmark: Bookmark) -> Iterator[Block]:
     """Yield an extent's rows in blocks that each make one batch."""
-    for block in read_blocks(extent, splitter):
-        yield from block.batches()
+    if extent.share is None:
+        for block in read_blocks(extent, splitter):
+            yield from block.batches(0, len(block))
+        return
+    whole, (low, high) = extent._replace(share=None), extent.share
+    blocks = bookmark.take((whole, low)) or read_blocks(whole, splitter)
+    for block in blocks:
+        yield from block.batches(*block.split.starts.searchsorted([low - block.offset, high - block.offset]).tolist())
+        if block.offset + len(block.data) >= high:
+            blocks = itertools.chain([block], blocks)
+            break
+    bookmark.leave((whole, high), blocks)
 
 
 def cut_extent(file: File, whole: Extent, splitter: Splitter, cut: Cut) -> Iterator[tuple[Extent, int]]:
-    """Yield the pieces of a file, each with its weight in bytes. A small file is not even opened."""
-    if likely_bytes(file) <= cut.most_bytes and not cut.row_bytes:
-        yield whole, likely_bytes(file)
+    """Yield the pieces of a file, each with its weight in bytes. Only a large file is opened for that."""
+    size = likely_bytes(file)
+    if size <= max(cut.most_bytes, UNIT_BYTES) and not cut.row_bytes:
+        shares = cut.shares(size)
+        for share in shares:
+            yield whole._replace(share=share if len(shares) > 1 else None), size // len(shares)
         return
     in_place = is_seekable(file, whole.encoding)
     held: list[bytes] = []

@@ -56,14 +56,15 @@ class Shards(Source):
         reader = open_split(storage.at(version.path), version, split, self.format)
         reader.schema.only(declared)
         schema = xxhash.xxh3_64_hexdigest(json.dumps(reader.schema.to_json()).encode())
-        rows = max(piece_bytes(reader.record_bytes * len(reader)) // reader.record_bytes, 1)
 
         def pieces(scratch: str) -> Iterator[Piece]:
             for shard, first in zip(reader.shards, reader.shard_starts.tolist(), strict=False):
+                record_bytes = max(shard.file["size"] // max(shard.count, 1), 1)
+                rows = max(piece_bytes(shard.file["size"]) // record_bytes, 1)
                 for start in range(0, shard.count, rows):
                     count = min(rows, shard.count - start)
                     data = {"version": version.path, "split": split, "rows": [first + start, first + start + count]}
-                    yield Piece(data, count * reader.record_bytes, f"{schema}/{shard.index['crc32c']}/{start}+{count}")
+                    yield Piece(data, count * record_bytes, f"{schema}/{shard.index['crc32c']}/{start}+{count}")
 
         return Catalog({split: f"{schema}/{reader.identity}"}, pieces, lambda: {**reader.schema, **declared})
 

@@ -38,15 +38,16 @@ class TextLines(Source):
         found = listing.find(self.pattern, output=context.output)
 
         def pieces(scratch: str) -> Iterator[Piece]:
-            cut = Cut(piece_bytes(sum(map(likely_bytes, found.files))), scratch)
+            cut = Cut(scratch)
             for file in found.files:
                 whole = Extent(file.name, file.path, self.encoding)
-                for extent, size in cut_extent(file, whole, split_lines, cut):
-                    yield Piece(list(extent), size, stamp_of(file.stamp, size, extent._replace(path="")))
+                for extent, size in cut_extent(file, whole, split_lines, cut.sized(piece_bytes(likely_bytes(file)))):
+                    stamp = stamp_of(file.stamp, size, extent._replace(path=""))
+                    yield Piece(list(extent), size, stamp, follows=extent.follows)
 
         return Catalog(found.stamps, pieces, lambda: {"text": Text()}, found.ignored)
 
     def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
         for piece in pieces:
-            for block in read_batches(Extent(*piece.data), split_lines):
+            for block in read_batches(Extent(*piece.data), split_lines, context.bookmark):
                 yield Rows.of_block(block, {"text": arrow_texts(block.rows)}, block.encoding_faults()).batch()

@@ -127,14 +127,29 @@ def _without_output(files: list[File], root: str, output: str | None) -> list[Fi
 
 
 def _built_folders(files: list[File], root: str, output: str | None) -> Iterable[str]:
-    if output:
-        spellings = [(root, output)]
-        # Links can hide that the output is below the root, and so can resolving them.
-        if not storage.is_remote(output) and not storage.is_remote(root):
-            spellings.append((os.path.realpath(root), os.path.realpath(output)))
-        for above, below in spellings:
-            if below.startswith(prefix := storage.join(above, "")):
-                yield storage.join(below.removeprefix(prefix), "")
-    for file in files:
-        if file.name.endswith("/build/build.json"):
-            yield file.name.removesuffix("build/build.json")
+    """Yield the folders of built versions, and the output folder. Refuse an output that would hide input."""
+    versions = [f.name.removesuffix("build/build.json") for f in files if f.name.endswith("/build/build.json")]
+    yield from versions
+    if not output:
+        return
+    spellings = [(root, output)]
+    # Links can hide that the output is below the root, and so can resolving them.
+    if not storage.is_remote(output) and not storage.is_remote(root):
+        spellings.append((os.path.realpath(root), os.path.realpath(output)))
+    for above, below in spellings:
+        if below == above or not below.startswith(prefix := storage.join(above, "")):
+            continue
+        folder = storage.join(below.removeprefix(prefix), "")
+        inside = [file.name.removeprefix(folder) for file in files if file.name.startswith(folder)]
+        # A version that is being moved into place, or has lost its build folder, is ours too.
+        marks = (re.match(r"\.work-([^/]+)/|([^/]+)/(?:manifest\.json$|build/build\.json$)", name) for name in inside)
+        ours = tuple({f"{mark[1] or mark[2]}/" for mark in marks if mark})
+        for name in inside:
+            is_note = re.search(r"^[^/]+\.(?:html?|md|log)$", name, re.I)
+            if not (name.startswith(ours) or is_clutter(name) or is_note):
+                raise UsageError(
+                    f"the output folder {storage.redact(output)} is part of the input {storage.redact(root)}, and "
+                    f"holds {name}, which would be left out; choose another output folder or dataset name, "
+                    "or move that file away"
+                )
+        yield folder

@@ -51,6 +51,12 @@ class Transform(ABC):
     independent: ClassVar[bool] = True
     """Whether what an example gives does not depend on its neighbours."""
 
+    spans_pieces: ClassVar[bool] = False
+    """Whether a transform that is not independent must see all of a unit's pieces as one stream.
+
+    Otherwise it starts afresh with each piece of a file, whose records can then be reused by themselves.
+    """
+
     keeps_labels: ClassVar[bool] = True
     """Whether labels that a listing gave are sure to pass unchanged."""
 

@@ -19,11 +19,14 @@ from beam_shards.transforms.functions import Calls
 
 @dataclass(frozen=True)
 class MapBatches(Calls, Transform):
-    """Replace each `batch_size` examples by `fn(columns)`, a dict of columns of one length.
+    """Replace up to `batch_size` examples by `fn(columns)`, a dict of columns of one length.
 
     A column of numbers comes as a NumPy array, any other as a list. If the function changes the
     number of rows, the new keys are the batch's first key with `#0`, `#1` and so on, unless it
     returns under "__key__" the key that each row came from.
+
+    In a build a batch never spans two pieces of the input, so that a change to one file leaves the
+    batches of the others as they were.
     """
 
     fn: Callable[[dict[str, Any]], Mapping[str, Any]]

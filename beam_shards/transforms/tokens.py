@@ -96,6 +96,7 @@ class Pack(Transform):
 
     one_to_one = False
     independent = False
+    spans_pieces = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.length, int) or self.length < 1:

@@ -15,13 +15,16 @@ import pytest
 import beam_shards as bs
 from beam_shards.batch import BATCH_BYTES, BATCH_ROWS
 from beam_shards.errors import InputError
+from beam_shards.sources import lines
 from beam_shards.sources.base import Context, Piece
 from beam_shards.sources.table import Table, is_table, json_values, parquet, source
 
 
-@pytest.fixture
-def read(tmp_path, monkeypatch):
-    """Write files, and read each piece of them alone, as a worker would."""
+@pytest.fixture(params=["shared", "scanned"])
+def read(tmp_path, monkeypatch, request):
+    """Write files, and read each piece of them alone, as a worker would. Text is cut as if small, and as if large."""
+    if request.param == "scanned":
+        monkeypatch.setattr(lines, "UNIT_BYTES", 0)
 
     def read(files, features=None, piece=None, **options):
         for name, content in files.items():
@@ -135,7 +138,8 @@ class TestAnyFormat:
         read({"a.csv": "n,x,t\n1,1.5,a\n2,,b\n", "b.parquet": parquet_bytes({"n": [3], "l": [[1]]})})
         script = """if True:
             import sys
-            from beam_shards.sources.base import Context
+            from beam_shards.sources import lines
+from beam_shards.sources.base import Context
             from beam_shards.sources.table import Table
             table = Table(sys.argv[1], key="n")
             assert not {"pyarrow", "numba"} & set(sys.modules)
@@ -152,7 +156,7 @@ class TestParquet:
         [
             ("a.parquet", 100, None, False),
             ("a.parquet", 20_000, None, False),
-            ("a.parquet", 20_000, 20_000, True),
+            ("a.parquet", 20_000, 20_000, False),
             ("a.parquet.gz", 5000, None, True),
         ],
     )

@@ -13,12 +13,15 @@ from beam_shards.features.text import Bytes, Text
 from beam_shards.sources.archive.span import Entry, Span
 from beam_shards.sources.archive.walk import ARCHIVE_NAME, LISTERS, Member, Nest, Walk, is_archive, kind_of
 from beam_shards.sources.base import Catalog, Context, Piece, Source, piece_bytes
+from beam_shards.sources.bookmark import Bookmark
 from beam_shards.sources.pieces import Cut, stamp_of
 from beam_shards.storage.listing import File, find
 from beam_shards.tally import Reject
 
-# An archive that is at most one in so many parts of the input is left whole, unopened, for one worker.
-# Copying makes all workers wait, so it takes more to be worth it than listing does.
+# An archive up to this size is divided into shares without being listed or copied, so that the plan for many is quick.
+_MOST_SHARED_BYTES = 2 << 30
+_MOST_LIKELY_RATIO = 16
+# An archive inside another is left whole if it is at most one in so many parts of the file.
 _LISTED_SHARE, _COPIED_SHARE = 64, 8
 
 _MEMBER_BYTES = 256  # A member costs some work however small it is.
@@ -54,19 +57,34 @@ class Archive(Source):
         )
 
     def _pieces(self, files: list[File], scratch: str) -> Iterator[Piece]:
-        total = sum(file.size for file in files)
-        cut = Cut(piece_bytes(total), scratch)
+        cut = Cut(scratch)
         for file in files:
-            for number, (part, size) in enumerate(_Plan(file, total, cut, self.max_ratio).parts()):
-                yield Piece(list(part), size, stamp_of(file.name, file.stamp, number, part[1:], size))
+            plan = _Plan(file, cut.sized(piece_bytes(file.size)), self.max_ratio)
+            for number, (part, size) in enumerate(plan.parts()):
+                stamp = stamp_of(file.name, file.stamp, number, part[1:], size)
+                yield Piece(list(part), size, stamp, follows=part.kind == "share" and part.start > 0)
 
     def read(self, pieces: Sequence[Piece], context: Context) -> Iterator[Batch]:
-        return _batches(member for piece in pieces for member in self._members(_Part(*piece.data), piece.size))
+        parts = ((_Part(*piece.data), piece.size) for piece in pieces)
+        return _batches(member for part, size in parts for member in self._members(part, size, context.bookmark))
 
-    def _members(self, part: "_Part", size: int) -> Iterator[Member]:
+    def _members(self, part: "_Part", size: int, bookmark: Bookmark) -> Iterator[Member]:
+        if part.kind != "share":
+            yield from self._walked(part, size)
+            return
+        whole = part._replace(kind="whole")
+        members = bookmark.take((part.path, part.start)) or self._walked(whole, part.size, part.start)
+        for member in members:
+            if member.position >= part.stop:
+                members = itertools.chain([member], members)
+                break
+            yield member
+        bookmark.leave((part.path, part.stop), members)
+
+    def _walked(self, part: "_Part", size: int, skip_bytes: int = 0) -> Iterator[Member]:
         nest = Nest(*part.nest)
         with storage.at(part.path).open(part.path) as file:
-            walk, span = Walk(nest.key, size, self.max_ratio), Span.of_file(file, part.offset, part.size)
+            walk, span = Walk(nest.key, size, self.max_ratio, skip_bytes), Span.of_file(file, part.offset, part.size)
             if part.kind == "copy":
                 yield from _read_copy(file, part)
             elif part.kind == "whole":
@@ -79,7 +97,8 @@ class _Part(NamedTuple):
     """What to read of the archive that takes `size` bytes from `offset` of a file.
 
     That is the "whole" of it, or what a "tar" or "zip" lists from `start` to `stop`. A "copy" is a
-    file of ours instead, with `stop` members.
+    file of ours instead, with `stop` members. A "share" is the members whose position is from `start`
+    up to `stop`.
     """
 
     path: str
@@ -97,18 +116,28 @@ _Parts = Iterator[tuple[_Part, int]]
 class _Plan:
     """Cuts one file into parts, each with its weight."""
 
-    def __init__(self, file: File, total_bytes: int, cut: Cut, ratio: float) -> None:
+    def __init__(self, file: File, cut: Cut, ratio: float) -> None:
         self._file, self._cut, self._walk = file, cut, Walk(file.name, file.size, ratio)
-        self._listed_from = max(cut.most_bytes, total_bytes // _LISTED_SHARE)
-        self._copied_from = max(cut.most_bytes, total_bytes // _COPIED_SHARE)
+        self._listed_from = max(cut.most_bytes, file.size // _LISTED_SHARE)
+        self._copied_from = max(cut.most_bytes, file.size // _COPIED_SHARE)
 
     def parts(self) -> _Parts:
         file, nest = self._file, Nest(self._file.name)
-        if file.size <= self._listed_from:
-            yield _Part(file.path, nest, "whole", 0, file.size), file.size
+        if file.size > _MOST_SHARED_BYTES:
+            with storage.at(file.path).open(file.path) as opened:
+                yield from self._split(nest, Span.of_file(opened, 0, file.size))
             return
-        with storage.at(file.path).open(file.path) as opened:
-            yield from self._split(nest, Span.of_file(opened, 0, file.size))
+        shares = self._cut.shares(self._likely_bytes())
+        for start, stop in shares:
+            yield _Part(file.path, nest, "share", 0, file.size, start, stop), file.size // len(shares)
+
+    def _likely_bytes(self) -> int:
+        """Guess where the last member lies. A gzip file ends with its expanded size, unless it is several joined."""
+        file = self._file
+        if file.size <= self._cut.most_bytes or not file.name.lower().endswith("gz"):
+            return file.size
+        stated = int.from_bytes(storage.at(file.path).read(file.path, file.size - 4, file.size), "little")
+        return min(max(stated, file.size), _MOST_LIKELY_RATIO * file.size)
 
     def _split(self, nest: Nest, span: Span) -> _Parts:
         with nest.blamed():

@@ -60,12 +60,16 @@ class Span(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """A member, as its archive lists it from `start` to `stop`. One with a `fault` cannot be opened."""
+    """A member, as its archive lists it from `start` to `stop`. One with a `fault` cannot be opened.
+
+    `stored_bytes` is about how much of the archive it takes up.
+    """
 
     name: str
     size: int
     start: int
     stop: int
+    stored_bytes: int
     open: Callable[[], Span]
     fault: str = ""
 

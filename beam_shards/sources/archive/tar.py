@@ -48,7 +48,7 @@ def entries(span: Span, at: int = 0, stop: int | None = None) -> Iterator[Entry]
         start, at = at, at + place + size + -size % BLOCK
         if kind not in _NO_EXAMPLE and not name.endswith("/"):
             fault = "" if kind in _FILES else _FAULTS.get(kind, "is not a regular file; pack the archive without it")
-            yield Entry(name, size, start, at, content, fault)
+            yield Entry(name, size, start, at, at - start, content, fault)
 
 
 def _read_member(headers: bytes) -> tuple[int, int, int, int, str]:

@@ -25,12 +25,13 @@ LISTERS = {"tar": tar.entries, "zip": zip.entries}
 
 
 class Member(NamedTuple):
-    """A file's content, or else the reason that it cannot be had."""
+    """A file's content, or else the reason that it cannot be had. `position` counts the stored bytes before it."""
 
     key: str
     path: str
     data: bytes
     fault: str = ""
+    position: int = 0
 
 
 class Nest(NamedTuple):
@@ -71,10 +72,14 @@ def is_archive(entry: Entry) -> bool:
 
 
 class Walk:
-    """One pass over part of the archive file `name`, which may expand to `ratio` times its `size`."""
+    """One pass over part of the archive file `name`, which may expand to `ratio` times its `size`.
 
-    def __init__(self, name: str, size: int, ratio: float) -> None:
+    Members that begin within the first `skip_bytes` of stored members are passed over unread.
+    """
+
+    def __init__(self, name: str, size: int, ratio: float, skip_bytes: int = 0) -> None:
         self._name, self._ratio, self._room = name, ratio, FREE_BYTES + ratio * size
+        self._skip_bytes, self._passed_bytes = skip_bytes, 0
 
     def _spend(self, size: int) -> None:
         self._room -= size
@@ -120,8 +125,10 @@ class Walk:
             for entry in self.entries(span, kind, start, stop):
                 if is_archive(entry):
                     yield from self.members(nest.inner(entry.name), entry.open())
-                else:
-                    yield Member(f"{nest.key}/{entry.name}", nest.folder + entry.name, *_content(entry, kind))
+                    continue
+                position, self._passed_bytes = self._passed_bytes, self._passed_bytes + entry.stored_bytes
+                if position >= self._skip_bytes:
+                    yield Member(f"{nest.key}/{entry.name}", nest.folder + entry.name, *_content(entry, kind), position)
 
 
 def _content(entry: Entry, kind: str) -> tuple[bytes, str]:

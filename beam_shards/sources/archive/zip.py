@@ -58,7 +58,9 @@ def entries(span: Span, at: int = 0, stop: int | None = None) -> Iterator[Entry]
         start, at, seen = at, at + _LISTED.size + name_bytes + extra_bytes + comment_bytes, seen + 1
         content = functools.partial(_open, span, name, offset, packed, method, size, crc)
         if size or not name.endswith((b"/", b"\\")):
-            yield Entry(_decoded(name), size, start, at, content, _fault(flags, method, mode))
+            yield Entry(
+                _decoded(name), size, start, at, packed + 2 * (at - start), content, _fault(flags, method, mode)
+            )
     if at != stop or (count is not None and (seen - count) % 0x10000):  # Old writers let the count wrap round.
         raise Damage("its directory does not list all of its members")
 

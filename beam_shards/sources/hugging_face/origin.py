@@ -20,14 +20,13 @@ from beam_shards.storage.listing import find
 class Origin(NamedTuple):
     """`load()` returns a `Dataset`. If `whole_files`, its rows are just those of its Arrow files.
 
-    `name` begins the rows' keys. `file_bytes` is the size of local inputs, which rows may only name.
+    `name` begins the rows' keys.
     """
 
     name: str
     stamps: Mapping[str, str] | None
     load: Callable[[], Any]
     whole_files: bool
-    file_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -114,7 +113,7 @@ def _loadable(path: str, split: str | None, arguments: Mapping[str, Any]) -> Ori
     # This resolves a branch to its commit, and the builder then reads that commit alone.
     builder = datasets.load_dataset_builder(path, **arguments)
     lists = builder.config.data_files or {}
-    stamps, size = ({"revision": builder.hash}, 0) if builder.repo_id else _file_stamps(lists.values())
+    stamps = {"revision": builder.hash} if builder.repo_id else _file_stamps(lists.values())
     stamps = stamps and {**stamps, "the version of datasets": datasets.__version__}  # It parses the files.
     if split and lists and _is_name(split) and split not in lists:
         raise _no_split(path, split, lists)
@@ -130,7 +129,7 @@ def _loadable(path: str, split: str | None, arguments: Mapping[str, Any]) -> Ori
         return own.as_dataset(split) if split else _one_split(own.as_dataset(), None, path)
 
     name = "/".join(filter(None, [builder.repo_id, arguments.get("name"), split or "train"]))
-    return Origin(name, stamps, load, not split or _is_name(split), size)
+    return Origin(name, stamps, load, not split or _is_name(split))
 
 
 def _is_name(split: str) -> bool:
@@ -138,18 +137,17 @@ def _is_name(split: str) -> bool:
     return split != "all" and not {"[", "+"} & set(split)
 
 
-def _file_stamps(lists: Any) -> tuple[dict[str, str] | None, int]:
-    """Return the stamps of the data files of all splits, which share their features, and the local bytes."""
+def _file_stamps(lists: Any) -> dict[str, str] | None:
+    """Return the stamps of the data files of all splits, which share their features."""
     files = {path: facts for each in lists for path, facts in zip(each, each.origin_metadata, strict=True)}
     root = os.path.commonprefix(list(files)).rpartition("/")[0]
-    stamps, size = {}, 0
+    stamps = {}
     for path, facts in files.items():
         if not storage.is_remote(path):
-            entry = storage.at(path).stat(path)
-            facts, size = [entry.stamp], size + entry.size
+            facts = [file.stamp for file in find(path).files]
         # A web address may carry a token, and stamps are written down.
         stamps[storage.redact(path).removeprefix(f"{storage.redact(root)}/")] = ":".join(facts)
-    return stamps if all(stamps.values()) else None, size
+    return stamps if all(stamps.values()) else None
 
 
 def _one_split(loaded: Any, split: str | None, where: str) -> Any:

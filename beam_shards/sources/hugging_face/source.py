@@ -3,6 +3,7 @@
 Only the planner loads the dataset. It copies the rows in chunks to where all workers can read them.
 """
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from beam_shards.batch import BATCH_BYTES, BATCH_ROWS, KEY, Batch
 from beam_shards.errors import InputError, UsageError, choices
 from beam_shards.features.base import Feature
 from beam_shards.sources.arrow import read_copy, write_copies
-from beam_shards.sources.base import Catalog, Context, Piece, Source, piece_bytes
+from beam_shards.sources.base import UNIT_BYTES, Catalog, Context, Piece, Source, piece_bytes
 from beam_shards.sources.hugging_face.origin import Held, Origin, explained, is_dataset, locate
 from beam_shards.sources.pieces import Cut, stamp_of
 from beam_shards.sources.rows import Rows, numbered_places
@@ -69,11 +70,12 @@ class HuggingFace(Source):
                 row += len(batch)
 
     def _batch(self, batch: Any, name: str, first: int, layouts: Mapping[str, Any]) -> Batch:
+        from beam_shards.sources.arrow_text import without_invalid_text
         from beam_shards.sources.hugging_face.columns import finish
 
         columns: dict[str, Any] = {}
-        faults: dict[int, str] = {}
-        for column, values in zip(batch.schema.names, batch.columns, strict=True):
+        sound, faults = without_invalid_text(batch)
+        for column, values in zip(batch.schema.names, sound, strict=True):
             columns[column], unread = finish(values, layouts.get(column))
             faults |= {row: f"{column!r} {reason}" for row, reason in unread.items()}
         ids = columns.pop(KEY) if self.key == KEY else self.key and columns[self.key]
@@ -116,24 +118,26 @@ class _Plan:
 
         dataset, origin = self._dataset, self.origin
         layouts = layout_of(dataset.features) or {}
-        row_bytes = max(dataset.data.nbytes // max(dataset.data.num_rows, 1), 1)
-        cut = Cut(piece_bytes(max(row_bytes * len(dataset), origin.file_bytes)), scratch)
-        step = min(min(BATCH_BYTES, cut.most_bytes) // row_bytes + 1, _FILE_ROWS if has_files(layouts) else BATCH_ROWS)
-        shared, row = origin.stamps and stamp_of(origin.stamps, origin.name), 0
-        for path, rows, size in write_copies(self._batches(step), cut, pa.ipc.get_record_batch_size):
-            start, row = row, row + rows
-            yield Piece([path, origin.name, start, row, layouts], size, f"{shared}:{start}:{row}" if shared else None)
+        batches = self._batches(_FILE_ROWS if has_files(layouts) else BATCH_ROWS)
+        cut, row = Cut(scratch, 2 * UNIT_BYTES), 0
+        # The library does not say which file a row came from, so a piece is known by its place and content.
+        for _, numbered in itertools.groupby(_by_piece(batches), lambda pair: pair[0]):
+            for copy in write_copies((batch for _, batch in numbered), cut, pa.ipc.get_record_batch_size):
+                start, row = row, row + copy.rows
+                stamp = stamp_of(origin.name, start, layouts, copy.digest)
+                yield Piece([copy.path, origin.name, start, row, layouts], copy.weight, stamp)
         if row != len(dataset):
             raise InputError(f"{self._where} gave {row:,} of its {len(dataset):,} rows; save or download it again")
 
-    def _batches(self, step: int) -> Iterator[Any]:
+    def _batches(self, most_rows: int) -> Iterator[Any]:
         import pyarrow as pa
 
         from beam_shards.sources.hugging_face.columns import prepare
 
         features, token = dict(self._dataset.features), self.source.load_args.get("token")
         with explained(self._where):
-            for stored in self._stored(step):
+            for stored in self._stored(most_rows):
+                step = min(BATCH_BYTES * len(stored) // max(stored.nbytes, 1) + 1, most_rows)
                 for start in range(0, len(stored), step):
                     batch = stored[start : start + step]
                     columns = {
@@ -142,11 +146,13 @@ class _Plan:
                     }
                     yield pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
-    def _stored(self, step: int) -> Iterator[Any]:
+    def _stored(self, most_rows: int) -> Iterator[Any]:
         import pyarrow as pa
 
         dataset = self._dataset
         if not (self.origin.whole_files and dataset.cache_files):
+            row_bytes = max(dataset.data.nbytes // max(dataset.data.num_rows, 1), 1)
+            step = min(1 << (BATCH_BYTES // row_bytes).bit_length(), most_rows)
             for table in dataset.with_format("arrow").iter(step):
                 yield from table.combine_chunks().to_batches()
             return
@@ -154,3 +160,19 @@ class _Plan:
         for each in dataset.cache_files:
             with pa.OSFile(each["filename"]) as file:
                 yield from pa.ipc.open_stream(file)
+
+
+def _by_piece(batches: Iterator[Any]) -> Iterator[tuple[int, Any]]:
+    """Slice batches where pieces end, and yield each slice with the row at which its piece ends.
+
+    The first rows give a row's size, and pieces grow with the rows before them. So later rows move no cut.
+    """
+    row = end = row_bytes = 0
+    for batch in batches:
+        row_bytes = row_bytes or 1 << (batch.nbytes // len(batch)).bit_length()
+        while len(batch):
+            if row == end:
+                end += max(piece_bytes(4 * row * row_bytes) // row_bytes, 1)
+            part, batch = batch[: end - row], batch[end - row :]
+            row += len(part)
+            yield end, part

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from beam_shards import storage
 from beam_shards.features.base import Feature
+from beam_shards.sources.bookmark import Bookmark
 from beam_shards.sources.lines import Extent
 from beam_shards.sources.pieces import Cut
 from beam_shards.sources.rows import Rows
@@ -38,6 +39,7 @@ class Format(ABC):
     settings: Settings
     features: Mapping[str, Feature]
     files: Sequence[File] = ()
+    bookmark: Bookmark = field(default_factory=Bookmark)
 
     @abstractmethod
     def columns(self) -> list[str] | None:
@@ -47,14 +49,19 @@ class Format(ABC):
     def hints(self) -> dict[str, Feature]:
         """Return the feature of each column whose values imply one."""
 
-    def total_bytes(self) -> int:
-        return sum(map(likely_bytes, self.files))
+    def bytes_of(self, file: File) -> int:
+        """Guess the size of a file's rows in memory."""
+        return likely_bytes(file)
 
     @abstractmethod
     def cut(self, file: File, cut: Cut) -> Iterator[Part]: ...
 
     @abstractmethod
     def read(self, extent: Extent, layout: Any) -> Iterator[Rows]: ...
+
+    def follows(self, extent: Extent) -> bool:
+        """Say whether reading this part repeats a pass that the part before it makes."""
+        return extent.follows
 
     def whole(self, file: File) -> Extent:
         return Extent(file.name, file.path, self.settings.encoding)

@@ -121,7 +121,7 @@ class Csv(Format):
         declared = {name: f for name, f in self.features.items() if name not in (settings.files or ())}
         features = declared | {name: Scalar(dtype) for name, dtype in dtypes.items()}
         comma = settings.decimal == "," or (settings.decimal is None and dialect.delimiter == ";")
-        for block in read_batches(extent, dialect.split):
+        for block in read_batches(extent, dialect.split, self.bookmark):
             faults = _faults(block, names, widths)
             good = np.ones(len(block), bool)
             good[list(faults)] = False

@@ -87,7 +87,7 @@ class JsonRecords(Format):
 
     def read(self, extent: Extent, layout: bool) -> Iterator[Rows]:
         key = self.settings.key
-        for block in read_batches(extent, _splitter(layout)):
+        for block in read_batches(extent, _splitter(layout), self.bookmark):
             rows, faults = parse_rows(block.rows)
             yield Rows.of_block(block, rows, faults, None if key is None else [row.get(key) for row in rows])
 

@@ -53,7 +53,7 @@ class ImageList(Format):
 
     def read(self, extent: Extent, layout: Any) -> Iterator[Rows]:
         many, floats = layout
-        for block in read_batches(extent, split_filled_lines):
+        for block in read_batches(extent, split_filled_lines, self.bookmark):
             parsed = list(_lines(block))
             faults = {row: _MALFORMED for row, line in enumerate(parsed) if not line} | block.encoding_faults()
             lines = [line or _Line("", [], "") for line in parsed]

@@ -52,7 +52,7 @@ def _contents(names: Sequence[Any], root: str) -> Iterator[Content]:
     store = storage.at(root)
     for first in range(0, len(names), _AT_ONCE):
         some_names = names[first : first + _AT_ONCE]
-        paths = [_path(name, root) for name in some_names]
+        paths = [path_of(name, root) for name in some_names]
         try:
             found = iter(store.read_each([path for path in paths if isinstance(path, str)]))
             yield from (next(found) if isinstance(path, str) else path for path in paths)
@@ -64,7 +64,8 @@ def _contents(names: Sequence[Any], root: str) -> Iterator[Content]:
                     yield InputError(f"names {name!r}, which is not in {root}; check the root in files=")
 
 
-def _path(name: Any, root: str) -> str | InputError | None:
+def path_of(name: Any, root: str) -> str | InputError | None:
+    """Return the path that a cell names, None for an empty cell, or the reason that it names no file."""
     if name is None or name == "":
         return None
     if not isinstance(name, str) or "\0" in name:

@@ -16,6 +16,7 @@ from beam_shards.errors import InputError
 from beam_shards.features.base import Feature
 from beam_shards.features.infer import from_arrow
 from beam_shards.sources.arrow import plain_column, read_copy, write_copies
+from beam_shards.sources.arrow_text import without_invalid_text
 from beam_shards.sources.base import UNIT_BYTES
 from beam_shards.sources.lines import Extent
 from beam_shards.sources.pieces import Cut
@@ -25,8 +26,8 @@ from beam_shards.sources.text_stream import codec_of, expand
 from beam_shards.storage.listing import File
 
 _MOST_SHARES = 4
-"""Arrow cannot start inside a row group, so each piece of one decodes the rows before its own too.
-Past this many pieces, that costs more than copying the group."""
+"""Arrow cannot start inside a row group, so a unit that has a part of one decodes the rows before it too.
+Only rows that name files are worth more pieces than this."""
 
 _ENOUGH_PIECES = 32
 """A row group is read a batch at a time, so only idle workers are a reason to share it. These many keep them busy."""
@@ -110,17 +111,16 @@ class Parquet(Format):
                         return True
         return False
 
-    def total_bytes(self) -> int:
-        return self._total_bytes
+    def bytes_of(self, file: File) -> int:
+        return sum(group.size for group in self._footers[file].groups)
 
-    @cached_property
-    def _total_bytes(self) -> int:
-        return sum(group.size for footer in self._footers.values() for group in footer.groups)
+    def follows(self, extent: Extent) -> bool:
+        return extent.start > 0
 
     def cut(self, file: File, cut: Cut) -> Iterator[Part]:
         footer = self._footers[file]
-        share = min(UNIT_BYTES, max(cut.most_bytes, self._total_bytes // _MOST_SHARES + 1))
-        most = cut.most_bytes if cut.row_bytes else max(share, self._total_bytes // _ENOUGH_PIECES)
+        total = self.bytes_of(file)
+        share = max(cut.most_bytes, min(UNIT_BYTES, total // _MOST_SHARES + 1), total // _ENOUGH_PIECES)
         row = 0
         for numbers in _runs(footer, cut):
             groups = [footer.groups[number] for number in numbers]
@@ -128,8 +128,8 @@ class Parquet(Format):
             weight = size + rows * cut.row_bytes
             whole = Extent(file.name, file.path, stop=rows, row=row)
             layout = {"groups": numbers, "step": min(map(_batch_rows, groups))}
-            count = min(rows, -(-weight // most))
-            if footer.compressed or (count > _MOST_SHARES and size * count > _MOST_SHARES * share):
+            count = min(rows, -(-weight // cut.most_bytes) if cut.row_bytes else min(-(-size // share), _MOST_SHARES))
+            if footer.compressed or (count > _MOST_SHARES and size * count > _MOST_SHARES * UNIT_BYTES):
                 yield from self._copy(whole, layout, cut)
             else:
                 for start, stop in itertools.pairwise(rows * n // count for n in range(count + 1)):
@@ -139,34 +139,48 @@ class Parquet(Format):
     def _copy(self, whole: Extent, layout: dict[str, Any], cut: Cut) -> Iterator[Part]:
         """Read row groups once, and copy them to Arrow streams that need no decoding."""
         step = min(layout["step"], max(1, cut.most_bytes // max(cut.row_bytes, 1)))
-        batches = self._batches(whole, layout | {"step": step}, threads=True)
+        batches = (batch for _, batch in self._decoded(whole, layout | {"step": step}, threads=True))
         row = whole.row
         copies = write_copies(batches, cut, lambda batch: batch.get_total_buffer_size() + len(batch) * cut.row_bytes)
-        for path, rows, weight in copies:
+        for path, rows, weight, _ in copies:
             yield Part(whole._replace(path=path, stop=rows, row=row), max(weight, rows))
             row += rows
 
-    def _batches(self, extent: Extent, layout: dict[str, Any], threads: bool = False) -> Iterator[Any]:
+    def _decoded(self, extent: Extent, layout: dict[str, Any], threads: bool = False) -> Iterator[tuple[int, Any]]:
+        """Yield the batches of some whole row groups, each with the number of rows before it."""
         with _open(extent.name, extent.path) as (reader, _):
             leaves = [n for n, path in enumerate(reader.reader.column_paths) if self.settings.reads(path[0])]
+            at = 0
             # By number, since a name with a dot would be taken for a path into a struct.
-            batches = reader.reader.iter_batches(layout["step"], layout["groups"], leaves, threads)
-            at, stop = 0, extent.stop or 0
-            for batch in batches:
-                if at + len(batch) > extent.start:
-                    yield batch[max(extent.start - at, 0) : stop - at]
+            for batch in reader.reader.iter_batches(layout["step"], layout["groups"], leaves, threads):
+                yield at, batch
                 at += len(batch)
-                if at >= stop:
-                    return
-        raise InputError(f"{extent.name} has fewer rows than its footer said; write the file again")
+            if at < (extent.stop or 0):
+                raise _too_short(extent)
+
+    def _batches(self, extent: Extent, layout: dict[str, Any]) -> Iterator[Any]:
+        stop = extent.stop or 0
+        batches = self.bookmark.take((extent.path, layout, extent.start)) or self._decoded(extent, layout)
+        for at, batch in batches:
+            if at + len(batch) > extent.start:
+                yield batch[max(extent.start - at, 0) : stop - at]
+            if at + len(batch) >= stop:
+                self.bookmark.leave((extent.path, layout, stop), itertools.chain([(at, batch)], batches))
+                return
+        raise _too_short(extent)
 
     def read(self, extent: Extent, layout: dict[str, Any] | None) -> Iterator[Rows]:
         row = extent.row
         for batch in read_copy(extent.path, extent.stop or 0) if layout is None else self._batches(extent, layout):
-            columns = dict(zip(batch.schema.names, map(plain_column, batch.columns), strict=True))
+            sound, faults = without_invalid_text(batch)
+            columns = dict(zip(batch.schema.names, map(plain_column, sound), strict=True))
             ids = columns.get(self.settings.key)
-            yield Rows(extent.name, row, len(batch), columns, {}, numbered_places(f"{extent.name}, row", row), ids)
+            yield Rows(extent.name, row, len(batch), columns, faults, numbered_places(f"{extent.name}, row", row), ids)
             row += len(batch)
+
+
+def _too_short(extent: Extent) -> InputError:
+    return InputError(f"{extent.name} has fewer rows than its footer said; write the file again")
 
 
 @contextlib.contextmanager
@@ -182,6 +196,11 @@ def _open(name: str, path: str) -> Iterator[tuple[Any, bool]]:
             # Without a buffer size, Arrow holds a whole row group's compressed bytes.
             reader = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
             yield reader, bool(codec)
+        except UnicodeDecodeError as error:
+            raise InputError(
+                f"{name}: the column name {bytes(error.object)!r:.80} is not valid UTF-8; "
+                "write the file again with another name"
+            ) from None
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, MemoryError):
                 raise

@@ -2,8 +2,9 @@
 
 import dataclasses
 import importlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from beam_shards.batch import KEY, Batch
@@ -13,8 +14,9 @@ from beam_shards.sources.base import Catalog, Context, Piece, Source, piece_byte
 from beam_shards.sources.lines import Extent
 from beam_shards.sources.pieces import Cut, stamp_of
 from beam_shards.sources.rows import Rows
-from beam_shards.sources.table.base import Format
+from beam_shards.sources.table.base import Format, Part
 from beam_shards.sources.table.named_files import load_files
+from beam_shards.sources.table.named_stamps import NamedByRow, NamedFiles
 from beam_shards.sources.table.settings import FORMATS, Settings
 from beam_shards.storage import listing
 from beam_shards.storage.listing import File
@@ -89,7 +91,7 @@ def _reader(table: Table, name: str) -> str:
 def _format(table: Table, reader: str, context: Context, files: Sequence[File] = ()) -> Format:
     module, name = reader.split(".")
     kind: type[Format] = getattr(importlib.import_module(f"{__package__}.{module}"), name)
-    return kind(table, context.features, files)
+    return kind(table, context.features, files, context.bookmark)
 
 
 @dataclass
@@ -100,6 +102,7 @@ class _Plan:
     context: Context
     files: list[File]
     named: Mapping[str, File]
+    _named_by_row: dict[File, NamedByRow] = field(default_factory=dict)
 
     @cached_property
     def _formats(self) -> dict[str, Format]:
@@ -139,14 +142,38 @@ class _Plan:
         return hints
 
     def pieces(self, scratch: str) -> Iterator[Piece]:
-        columns = self._columns
-        named_bytes = sum(file.size for file in self.named.values())
-        total = named_bytes + sum(format.total_bytes() for format in self._formats.values())
-        row_bytes = named_bytes * len(self.table.files or ()) // max(len(self.named), 1)
-        cut = Cut(piece_bytes(total), scratch, row_bytes)
+        columns, cut = self._columns, Cut(scratch)
         options = dataclasses.replace(self.table, pattern="", files=dict.fromkeys(self.table.files or (), ""))
-        shared = stamp_of(repr(options), columns, [(name, file.stamp) for name, file in self.named.items()])
+        shared = stamp_of(repr(options), columns)
         for file in self.files:
-            for extent, size, layout in self._formats[_reader(self.table, file.name)].cut(file, cut):
-                stamp = stamp_of(shared, file.stamp, extent._replace(path=""), size, layout)
-                yield Piece([list(extent), layout, columns], size, stamp)
+            format = self._formats[_reader(self.table, file.name)]
+            for (extent, size, layout), named in self._parts(format, file, cut):
+                stamp = stamp_of(shared, file.stamp, extent._replace(path=""), layout, named)
+                yield Piece([list(extent), layout, columns], size, stamp, follows=format.follows(extent) and not named)
+
+    def _parts(self, format: Format, file: File, cut: Cut) -> Iterator[tuple[Part, str | None]]:
+        """Yield a file's parts, each with a stamp of the files that its rows name."""
+        if not self.table.files:
+            yield from ((part, None) for part in format.cut(file, cut.sized(piece_bytes(format.bytes_of(file)))))
+            return
+        if file not in self._named_by_row:
+            self._named_by_row[file] = self._named_files.by_row(self._names(file, format.cut(file, cut)))
+        named = self._named_by_row[file]
+        count, row_bytes = len(named.sizes), named.typical_bytes
+        parts = format.cut(file, cut.sized(piece_bytes(format.bytes_of(file) + count * row_bytes), row_bytes))
+        for part, following in itertools.pairwise(itertools.chain(parts, [None])):
+            assert part is not None
+            rows = slice(part.extent.row, following.extent.row if following else count)
+            yield part._replace(size=max(part.size, int(named.sizes[rows].sum()))), named.stamp(rows)
+
+    @cached_property
+    def _named_files(self) -> NamedFiles:
+        return NamedFiles(self.table.files or {}, self.named)
+
+    def _names(self, file: File, parts: Iterator[Part]) -> Iterator[Rows]:
+        """Read only the columns that name files."""
+        columns = list(self.table.files or ())
+        narrow = dataclasses.replace(self.table, columns=columns, key=None)
+        format = _format(narrow, _reader(self.table, file.name), self.context)
+        for extent, _, layout in parts:
+            yield from (narrow._with_columns(rows, columns) for rows in format.read(extent, layout))

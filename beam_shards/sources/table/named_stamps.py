@@ -1,0 +1,58 @@
+"""Find which files the rows of a table name, so that a piece depends on its own files alone."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from beam_shards import storage
+from beam_shards.features.base import to_list
+from beam_shards.ragged import Array, Ints, Ragged
+from beam_shards.sources.pieces import stamp_of
+from beam_shards.sources.rows import Rows
+from beam_shards.sources.table.named_files import path_of
+from beam_shards.storage.listing import File
+
+
+class NamedByRow(NamedTuple):
+    """For each row of one table file, the size of the files that it names and a hash of their stamps."""
+
+    sizes: Ints
+    hashes: Array
+
+    @property
+    def typical_bytes(self) -> int:
+        """A power of two near the median row's size, which a change to a few files seldom moves."""
+        filled = self.sizes[self.sizes > 0]
+        return 1 << int(np.median(filled) if len(filled) else 0).bit_length()
+
+    def stamp(self, rows: slice) -> str:
+        return xxhash.xxh3_128_hexdigest(self.hashes[rows].tobytes())
+
+
+class NamedFiles:
+    """The listed files below the roots of a table's `files=`."""
+
+    def __init__(self, roots: Mapping[str, storage.PathLike], files: Mapping[str, File]) -> None:
+        self._roots = {column: storage.normalize(root) for column, root in roots.items()}
+        self._by_path = {file.path: file for file in files.values()}
+        # A name that the listing lacks may still open a listed file, as where letter case is ignored.
+        self._unlisted = File("", "", 0, stamp_of([(name, file.stamp) for name, file in files.items()]))
+
+    def by_row(self, table: Iterable[Rows]) -> NamedByRow:
+        """Look up the names in all rows of a table file, whose data must be in columns."""
+        sizes, hashes = [np.empty(0, np.int64)], [np.empty(0, np.uint64)]
+        for rows in table:
+            assert isinstance(rows.data, Mapping)
+            columns = [
+                [self._file(n, root) for n in to_list(rows.data[column])] for column, root in self._roots.items()
+            ]
+            named = [list(filter(None, files)) for files in zip(*columns, strict=True)]
+            sizes.append(np.array([sum(file.size for file in files) for files in named], np.int64))
+            hashes.append(Ragged.of_texts(["/".join(file.stamp for file in files) for files in named]).hashes())
+        return NamedByRow(np.concatenate(sizes), np.concatenate(hashes))
+
+    def _file(self, name: object, root: str) -> File | None:
+        path = path_of(name, root)
+        return self._by_path.get(path, self._unlisted) if isinstance(path, str) else None
