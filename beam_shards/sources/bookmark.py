@@ -13,6 +13,12 @@ class Bookmark:
 
     def __init__(self) -> None:
         self._streams: dict[str, Iterator[Any]] = {}
+        self._inner: dict[int, Bookmark] = {}
+
+    def within(self, number: int) -> "Bookmark":
+        """Return the bookmark of one of several sources, which may read the same file in different ways."""
+        self._inner = {number: self._inner.get(number) or Bookmark()}
+        return self._inner[number]
 
     def leave(self, place: Any, stream: Iterator[Any]) -> None:
         """Keep a stream for the piece that begins at `place`, and drop any other."""

@@ -78,7 +78,8 @@ class Chain(Source):
         for number, group in itertools.groupby(pieces, lambda piece: piece.data[0]):
             prefix = self.prefixes[number]
             own = [piece._replace(data=piece.data[1], key=piece.key and piece.key[len(prefix) :]) for piece in group]
-            for batch in self.sources[number].read(own, context):
+            own_context = dataclasses.replace(context, bookmark=context.bookmark.within(number))
+            for batch in self.sources[number].read(own, own_context):
                 keys = Ragged.join(prefix.encode(), batch.keys)
                 rejects = [reject._replace(key=prefix + reject.key) for reject in batch.rejects]
                 yield Batch(keys, batch.columns, rejects, batch.place and partial(_place, batch.place, number))

@@ -12,11 +12,20 @@ import pyarrow as pa
 import pytest
 
 import beam_shards as bs
+from beam_shards.sources.archive import source as archive_source
 from beam_shards.sources.archive import walk
 from beam_shards.sources.base import Context, Piece
 from tests.foreign.makers import sparse_tar, twice_extended_tar
 from tests.servers import http_server
 from tests.support import build, by_key, published, tar_of, write_files
+
+
+@pytest.fixture(autouse=True, params=["shared", "listed"])
+def listed(request, monkeypatch):
+    """Cut every archive as a small one is cut, and as a huge one is."""
+    if request.param == "listed":
+        monkeypatch.setattr(archive_source, "_MOST_SHARED_BYTES", 256 << 10)
+    return request.param == "listed"
 
 
 def zip_of(files, method=zipfile.ZIP_DEFLATED):
@@ -116,10 +125,10 @@ def test_a_name_twice_in_one_archive_is_an_error(tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "copied"), [("tar", False), ("zip", False), ("tar.gz", True)])
-def test_one_large_archive_makes_many_pieces(tmp_path, kind, copied):
+def test_one_large_archive_makes_many_pieces(tmp_path, kind, copied, listed):
     write_files(tmp_path, {f"a.{kind}": PACKERS[kind](noise(200, 20_000))})
     assert len(plan(tmp_path / f"a.{kind}", tmp_path / "scratch")[1]) >= 7
-    assert (tmp_path / "scratch").exists() == copied
+    assert (tmp_path / "scratch").exists() == (copied and listed)
 
 
 def test_a_remote_tar_of_tars_is_planned_from_its_outer_headers(tmp_path):

@@ -12,7 +12,6 @@ COLUMNS = {
     "plain": STRINGS,
     "large": pa.array([b"a", b"\xff", b"c"], pa.large_binary()).view(pa.large_string()),
     "view": pa.array([b"a", b"\xff", b"c"], pa.binary_view()).view(pa.string_view()),
-    "dictionary": pa.DictionaryArray.from_arrays([0, 1, 2], STRINGS, safe=False),
     "list": pa.ListArray.from_arrays([0, 1, 2, 3], STRINGS),
     "struct": pa.StructArray.from_arrays([STRINGS], ["inner"]),
     "map keys": pa.MapArray.from_arrays([0, 1, 2, 3], STRINGS, [1, 2, 3]),
@@ -28,6 +27,13 @@ def test_a_parquet_row_is_rejected_by_file_column_and_row(tmp_path, kind, transf
         build(tmp_path / "out", source, transforms=transforms)
     result = build(tmp_path / "out", source, transforms=transforms, max_rejects=1)
     assert sorted(example["n"] for example in bs.load(result.path)) == [0, 2]
+
+
+def test_a_category_is_an_error_that_names_the_file_and_the_column(tmp_path):
+    words = pa.DictionaryArray.from_arrays([0, 1, 2], STRINGS, safe=False)
+    pq.write_table(pa.table({"n": [0, 1, 2], "words": words}), tmp_path / "a.parquet")
+    with pytest.raises(bs.InputError, match=r"a\.parquet, rows 0 to 2: a category of 'words' is not valid UTF-8"):
+        build(tmp_path / "out", bs.Table(tmp_path / "a.parquet"))
 
 
 @pytest.mark.parametrize("options", [{"key": "words"}, {"files": {"words": "files"}}])

@@ -12,6 +12,7 @@ import pytest
 import beam_shards as bs
 from beam_shards.engine import plan
 from beam_shards.sources.base import Context
+from beam_shards.sources.combine import as_source
 from tests.support import build, picture, published, tar_of, write_files
 
 
@@ -157,3 +158,12 @@ def test_rows_added_to_a_hugging_face_dataset_leave_its_earlier_pieces(tmp_path)
     assert set(before[:-1]) < after
     write_files(root, {"a.parquet": parquet_of({"text": texts(2, 1000)})})
     assert len(after - stamps_of(source, tmp_path / "3")) == len(before)
+
+
+def test_two_sources_of_one_file_do_not_share_a_pass(tmp_path):
+    path = write_files(tmp_path, {"a.parquet": parquet_of({"x": texts(0, 600), "y": texts(1, 600)})}) / "a.parquet"
+    source = as_source([bs.Table(path, columns=["x"]), bs.Table(path, columns=["y"])], "train")
+    pieces, context = pieces_of(source, tmp_path / "scratch"), Context()
+    chosen = [pieces[0], pieces[len(pieces) // 2 + 1]]
+    examples = [example for piece in chosen for batch in source.read([piece], context) for example in batch.examples()]
+    assert examples[-1]["y"] in texts(1, 600)

@@ -138,8 +138,7 @@ class TestAnyFormat:
         read({"a.csv": "n,x,t\n1,1.5,a\n2,,b\n", "b.parquet": parquet_bytes({"n": [3], "l": [[1]]})})
         script = """if True:
             import sys
-            from beam_shards.sources import lines
-from beam_shards.sources.base import Context
+            from beam_shards.sources.base import Context
             from beam_shards.sources.table import Table
             table = Table(sys.argv[1], key="n")
             assert not {"pyarrow", "numba"} & set(sys.modules)

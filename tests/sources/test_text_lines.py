@@ -30,6 +30,7 @@ def test_lines_are_pythons_whatever_the_cut(tmp_path, monkeypatch, seed):
     suffix = rng.choice(list(PACKERS))
     path = tmp_path / f"a.txt{suffix}"
     path.write_bytes(PACKERS[suffix](text.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "utf-32"]))))
+    monkeypatch.setattr(lines, "UNIT_BYTES", rng.choice([0, lines.UNIT_BYTES]))
     monkeypatch.setattr(text_lines, "piece_bytes", lambda total: rng.choice([1, 7, 50, 10**6]))
     rows, rejects, _ = read(TextLines(path), tmp_path / "scratch")
     expected = [line.removesuffix("\n") for line in io.StringIO(text, newline=None)]
@@ -38,14 +39,17 @@ def test_lines_are_pythons_whatever_the_cut(tmp_path, monkeypatch, seed):
 
 
 @pytest.mark.parametrize("suffix", ["", ".gz"])
-def test_one_large_file_makes_many_pieces(tmp_path, suffix):
+@pytest.mark.parametrize("scanned", [False, True])
+def test_one_large_file_makes_many_pieces(tmp_path, monkeypatch, suffix, scanned):
+    if scanned:
+        monkeypatch.setattr(lines, "UNIT_BYTES", 0)
     rng = random.Random(0)
     texts = [rng.randbytes(10).hex() for _ in range(60_000)]
     (tmp_path / f"a.txt{suffix}").write_bytes(PACKERS[suffix]("\n".join(texts).encode()))
     rows, _, pieces = read(TextLines(tmp_path / f"a.txt{suffix}"), tmp_path / "scratch")
     assert [text for _, text, _ in rows] == texts
     assert len({piece.stamp for piece in pieces}) == len(pieces) > 3
-    assert (tmp_path / "scratch").exists() == bool(suffix)
+    assert (tmp_path / "scratch").exists() == (scanned and bool(suffix))
 
 
 def test_invalid_utf8_rejects_its_line_unless_the_encoding_is_given(tmp_path):

@@ -151,10 +151,15 @@ class Parquet(Format):
         with _open(extent.name, extent.path) as (reader, _):
             leaves = [n for n, path in enumerate(reader.reader.column_paths) if self.settings.reads(path[0])]
             at = 0
-            # By number, since a name with a dot would be taken for a path into a struct.
-            for batch in reader.reader.iter_batches(layout["step"], layout["groups"], leaves, threads):
-                yield at, batch
-                at += len(batch)
+            try:
+                # By number, since a name with a dot would be taken for a path into a struct.
+                for batch in reader.reader.iter_batches(layout["step"], layout["groups"], leaves, threads):
+                    yield at, batch
+                    at += len(batch)
+            except pa.ArrowInvalid as error:
+                if "UTF8" in str(error):
+                    _refuse_invalid_dictionary(reader, extent, layout, leaves)
+                raise
             if at < (extent.stop or 0):
                 raise _too_short(extent)
 
@@ -177,6 +182,21 @@ class Parquet(Format):
             ids = columns.get(self.settings.key)
             yield Rows(extent.name, row, len(batch), columns, faults, numbered_places(f"{extent.name}, row", row), ids)
             row += len(batch)
+
+
+def _refuse_invalid_dictionary(reader: Any, extent: Extent, layout: dict[str, Any], leaves: list[int]) -> None:
+    """Name the column whose dictionary Arrow refuses. It gives none of that row group's rows, to reject just some."""
+    for group, leaf in itertools.product(layout["groups"], leaves):
+        try:
+            for _ in reader.reader.iter_batches(layout["step"], [group], [leaf], False):
+                pass
+        except pa.ArrowInvalid:
+            first = sum(reader.metadata.row_group(number).num_rows for number in range(group))
+            last = first + reader.metadata.row_group(group).num_rows - 1
+            raise InputError(
+                f"{extent.name}, rows {first} to {last}: a category of {reader.reader.column_paths[leaf][0]!r} "
+                "is not valid UTF-8; repair it, or leave the column out with columns="
+            ) from None
 
 
 def _too_short(extent: Extent) -> InputError:
