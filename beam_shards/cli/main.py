@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from beam_shards.cli import build, check, export, init, look, pack
+from beam_shards.cli import build, check, clean, export, init, look, pack
 from beam_shards.errors import Error, UsageError, users_traceback
 
 
@@ -47,6 +47,7 @@ for command in (
     check.diff,
     look.report,
     export.export,
+    clean.clean,
 ):
     main.add_command(command)
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from beam_shards import storage
 from beam_shards.batch import BATCH_BYTES, BATCH_ROWS
@@ -25,17 +26,29 @@ _FENCE = 512
 
 
 class Spill(NamedTuple):
-    """`first` and `last` are the least and the greatest order number in it."""
+    """`first` and `last` are the least and the greatest order number in it.
+
+    A spill is not flushed to the disk, so a resumed build holds it against its `checksum`, the XXH3 of the file.
+    """
 
     path: str
     records: int
     entry_bytes: int
     first: int
     last: int
+    checksum: int = 0
 
     @property
     def size(self) -> int:
         return self.entry_bytes + self.records * ROW.itemsize + 8 * -(-self.records // _FENCE)
+
+    def is_intact(self) -> bool:
+        """Read the file, and say whether it is what was written."""
+        hasher = xxhash.xxh3_64()
+        with storage.at(self.path).open(self.path) as file:
+            while block := file.read(1 << 20):
+                hasher.update(block)
+        return hasher.intdigest() == self.checksum
 
 
 class Run:
@@ -131,13 +144,18 @@ class Spiller:
         entries = Ragged.of_offsets(self._buffer, offsets_of(np.concatenate(self._lengths)))
         run = Run(np.frombuffer(b"".join(rows.data for rows in self._rows), ROW), entries).sorted()
         order = run.rows["order"]
-        spill = Spill(f"{self._stem}-{len(self._spills)}", len(run), self._used, int(order[0]), int(order[-1]))
-        with storage.at(spill.path).create(spill.path) as file:
+        path, hasher = f"{self._stem}-{len(self._spills)}", xxhash.xxh3_64()
+        with storage.at(path).create(path) as file:
+
+            def write(data: bytes | memoryview) -> None:
+                file.write(data)
+                hasher.update(data)
+
             for batch in run.batches():
-                file.write(batch.entries.flat().data)
-            file.write(run.with_ends().view(np.uint8).data)
-            file.write(order[::_FENCE].tobytes())
-        self._spills.append(spill)
+                write(batch.entries.flat().data)
+            write(run.with_ends().view(np.uint8).data)
+            write(order[::_FENCE].tobytes())
+        self._spills.append(Spill(path, len(run), self._used, int(order[0]), int(order[-1]), hasher.intdigest()))
         self._rows, self._lengths, self._used, self._count = [], [], 0, 0
 
     def finish(self) -> list[Spill]:

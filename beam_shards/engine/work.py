@@ -10,10 +10,13 @@ from typing import Any
 from beam_shards import storage
 from beam_shards.engine.messages import Unit
 from beam_shards.engine.receipts import Receipt
+from beam_shards.engine.spill import Spill
 from beam_shards.errors import NotFoundError
 from beam_shards.features.schema import Schema
 
 PLAN = "plan.json"
+ON_CLUSTER = "on-cluster"
+"""An empty file in local work that a cluster does. Its workers may still run when the driver's lock is gone."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Work:
         """Return the unit's receipt, after running `attempt` in a new folder if there is none.
 
         Attempts may run at once. Each writes its own files, and the first receipt wins.
+
+        A receipt holds after a power cut too. Its spills have checksums, and its other files are flushed before it.
         """
         store, path = self.store, self.at("receipts", f"{unit.name}.json")
         if earlier := self._sound_receipt(path):
@@ -58,7 +63,10 @@ class Work:
         folder = self.at("units", unit.name, os.urandom(4).hex())
         store.stat(self.at(PLAN))  # It is gone if this attempt comes after the commit.
         try:
-            data = json.dumps({**attempt(folder), "name": unit.name, "split": unit.split, "units": 1}).encode()
+            made = attempt(folder)
+            spilled = {spill.path for spill in _spills_of(made)}
+            store.flush(file for file, _ in made["files"] if file not in spilled)
+            data = json.dumps({**made, "name": unit.name, "split": unit.split, "units": 1}).encode()
             won = store.put_new(path, data)
             if not store.exists(self.at(PLAN)):
                 store.delete([path])
@@ -80,12 +88,13 @@ class Work:
             return None
         try:
             receipt: Receipt = json.loads(data)
-            if all(
+            present = all(
                 self.store.stat(file).size == size and file.startswith(self.path) for file, size in receipt["files"]
-            ):
+            )
+            if present and (storage.is_remote(self.path) or all(spill.is_intact() for spill in _spills_of(receipt))):
                 return receipt
         except (ValueError, NotFoundError):
-            pass  # A power cut can leave a file empty, and a folder can be moved.
+            pass  # A power cut can lose a file, and a folder can be moved.
         self.store.delete([path])
         return None
 
@@ -96,3 +105,9 @@ class Work:
             self.store.delete_folder(self.at("units", name))
         for name in ("scratch", "final"):
             self.store.delete_folder(self.at(name))
+        self.store.delete([self.at(ON_CLUSTER)])
+
+
+def _spills_of(receipt: Receipt) -> list[Spill]:
+    listed = [*receipt.get("spills", ()), *receipt.get("key_spills", ()), *receipt.get("copy_spills", ())]
+    return [Spill(*spill) for spill in listed]

@@ -3,14 +3,15 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict, cast
 
 import google_crc32c
 
 from beam_shards import storage
 from beam_shards.errors import CorruptDataError, NotFoundError, VersionError
+from beam_shards.sidecars import format_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAGIC = "beam_shards"
 
 MANIFEST = "manifest.json"
@@ -18,6 +19,12 @@ SCHEMA = "schema.json"
 INDEX = "index"
 BUILD = "build/build.json"
 REJECTED = "build/rejected.jsonl"
+REPLACING = "being-replaced.txt"
+"""Stands in a version's folder from before its old manifest is removed until the new one is written."""
+WORK_PREFIX = ".work-"
+"""With a version's name after it, the folder beside that version in which its builds work."""
+
+_CHECKSUM = re.compile(rb'\{\n "crc32c": "([0-9a-f]{8})",')
 
 
 class File(TypedDict):
@@ -82,6 +89,12 @@ def to_json_bytes(document: Any) -> bytes:
     return json.dumps(document, indent=1).encode() + b"\n"
 
 
+def encode_manifest(manifest: Manifest) -> bytes:
+    """Return the manifest's file, whose first member is the checksum of all the bytes after it."""
+    rest = to_json_bytes(manifest).removeprefix(b"{")
+    return b'{\n "crc32c": "%08x",%b' % (google_crc32c.value(rest), rest)
+
+
 def read_manifest(store: storage.Store, folder: str) -> Manifest | None:
     """Return the manifest in a version's folder, or None if ours is not there."""
     path = storage.join(folder, MANIFEST)
@@ -90,18 +103,38 @@ def read_manifest(store: storage.Store, folder: str) -> Manifest | None:
     except NotFoundError:
         return None
     try:
-        manifest: Manifest = json.loads(data)
-        if not isinstance(manifest, dict) or (manifest.get("format") != MAGIC and "format_version" not in manifest):
-            return None
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise VersionError(
-                f"{folder} is in format version {manifest['format_version']}, and this release reads up to "
-                f"{FORMAT_VERSION}; upgrade beam_shards"
-            )
-        if any(re.search(r"^/|(^|/)\.\.(/|$)", file["path"]) for file in all_files(manifest)):
-            raise ValueError("it names a file outside its folder")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise CorruptDataError(f"{path} is damaged ({error!r}); copy or build the version again") from None
+        return _decode_manifest(data, storage.redact(folder))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        reason = str(error) if isinstance(error, ValueError) else repr(error)
+        raise CorruptDataError(
+            f"{storage.redact(path)} is damaged ({reason}); copy or build the version again"
+        ) from None
+
+
+def _decode_manifest(data: bytes, where: str) -> Manifest | None:
+    # The checksum comes first, so that a damaged format version is not taken for a newer one.
+    checksum = _CHECKSUM.match(data)
+    if checksum and int(checksum[1], 16) != google_crc32c.value(data[checksum.end() :]):
+        raise ValueError("it has the wrong checksum")
+    document = json.loads(data)
+    if not isinstance(document, dict) or (document.get("format") != MAGIC and "format_version" not in document):
+        return None
+    if document["format"] != MAGIC:
+        raise ValueError(f"its format is {document['format']!r}, not {MAGIC!r}")
+    if checksum:
+        del document["crc32c"]
+    elif document["format_version"] == 1:
+        format_1.check_manifest(document)
+    else:
+        raise ValueError("it does not begin with its checksum")
+    if document["format_version"] > FORMAT_VERSION:
+        raise VersionError(
+            f"{where} is in format version {document['format_version']}, and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade beam_shards"
+        )
+    manifest = cast(Manifest, document)
+    if any(re.search(r"^/|(^|/)\.\.(/|$)|\x00", file["path"]) for file in all_files(manifest)):
+        raise ValueError("it names a file outside its folder")
     return manifest
 
 
@@ -143,23 +176,51 @@ def version_order(version: str) -> tuple[Any, ...]:
     return [int(number) for number in re.findall(r"\d+", release)], not rest, tail
 
 
+def _version_names(children: list[str]) -> list[str]:
+    """Return the names in a folder that may be versions, highest first."""
+    names = [name for name in children if re.fullmatch(r"\w[\w.+-]*", name)]
+    if sum(name.endswith((".tar", ".tfrecord", ".tfrec", ".rec", ".gz", ".jpg")) for name in names) > 100:
+        return []  # A folder of somebody's files: asking each for a manifest would take long on an object store.
+    return sorted(names, key=version_order, reverse=True)
+
+
 def list_versions(store: storage.Store, folder: str) -> Iterator[Version]:
     """Yield the versions in a dataset's folder, highest first."""
-    names = [name for name in store.children(folder) if re.fullmatch(r"\w[\w.+-]*", name)]
-    if sum(name.endswith((".tar", ".tfrecord", ".tfrec", ".rec", ".gz", ".jpg")) for name in names) > 100:
-        return  # A folder of somebody's files: asking each for a manifest would take long on an object store.
-    for name in sorted(names, key=version_order, reverse=True):
+    for name in _version_names(store.children(folder)):
         if manifest := read_manifest(store, storage.join(folder, name)):
             yield Version(storage.join(folder, name), manifest)
 
 
 def find_version(store: storage.Store, path: str) -> Version | None:
-    """Return the version at `path`, or else the highest below it. A trial yields to any full build."""
+    """Return the version at `path`, or else the highest below it. A trial yields to any full build.
+
+    A version that is being replaced raises `VersionError`, as a lower one must not be read in its place.
+    """
     if manifest := read_manifest(store, path):
         return Version(path, manifest)
-    trial = None
-    for version in () if path.startswith("http") else list_versions(store, path):
-        if version.manifest["trial"] is None:
-            return version
-        trial = trial or version
-    return trial
+    children = [] if path.startswith("http") else store.children(path)
+    if REPLACING in children:
+        _refuse_if_replacing(store, path)
+    found, passed = None, []
+    for name in _version_names(children):
+        if (manifest := read_manifest(store, storage.join(path, name))) is None:
+            passed.append(name)
+        elif manifest["trial"] is None:
+            found = Version(storage.join(path, name), manifest)
+            break
+        else:
+            found = found or Version(storage.join(path, name), manifest)
+    for name in passed:
+        if found or WORK_PREFIX + name in children:  # Somebody's folder of other files is spared these requests.
+            _refuse_if_replacing(store, storage.join(path, name))
+            if read_manifest(store, storage.join(path, name)):  # Its build has finished since the first look.
+                return find_version(store, path)
+    return found
+
+
+def _refuse_if_replacing(store: storage.Store, folder: str) -> None:
+    if store.exists(storage.join(folder, REPLACING)):
+        raise VersionError(
+            f"{storage.redact(folder)} is being replaced by a build that has not finished; "
+            "wait for it, run it again if it has stopped, or name another version's folder"
+        )

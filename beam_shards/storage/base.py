@@ -57,7 +57,10 @@ class Store(ABC):
 
     @abstractmethod
     def put_new(self, path: str, data: bytes) -> bool:
-        """Write a whole file unless it exists. Of several writers at once, exactly one gets True."""
+        """Write a whole file unless it exists. Of several writers at once, exactly one gets True.
+
+        After a power cut the file is whole or absent. To be sure that it is there, `flush` it.
+        """
 
     @abstractmethod
     def move(self, source: str, target: str) -> None:
@@ -80,6 +83,17 @@ class Store(ABC):
     def put(self, path: str, data: bytes) -> None:
         with self.create(path) as file:
             file.write(data)
+
+    def flush(self, paths: Iterable[str]) -> None:  # noqa: B027
+        """Make these files or folders, and the folders that lead to them, outlast a power cut.
+
+        Flushing a folder keeps the names that were added to it or removed, not the content of its files.
+        An object store has nothing to do, as it keeps every change that it has confirmed.
+        """
+
+    def put_flushed(self, path: str, data: bytes) -> None:
+        """Write and flush a file. Even a power cut during the call leaves it whole or as it was."""
+        self.put(path, data)
 
     def read_each(self, paths: Sequence[str]) -> list[bytes]:
         """Return many whole files, in order."""

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,12 @@ from typing import BinaryIO
 
 from beam_shards.errors import NotFoundError, StorageError
 from beam_shards.storage.base import Entry, Store, Writer
+from beam_shards.storage.fsync import flush_descriptor, flush_path, with_parents
+
+
+def is_draft(name: str, of: str) -> bool:
+    """Say whether a file of this name is what a killed process left while it wrote the file named `of`."""
+    return bool(re.fullmatch(rf"\.{re.escape(of[:50])}\.([0-9a-f]{{12}}\.part|lock)", name))
 
 
 def _fault(action: str, path: str, error: OSError) -> StorageError:
@@ -32,6 +39,40 @@ def _trying(action: str, path: str) -> Iterator[None]:
 def _entry(path: str, status: os.stat_result) -> Entry:
     # `cp -p` and `rsync -t` keep the modification time of a replaced file; nothing keeps the change time.
     return Entry(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}")
+
+
+def _write_flushed(path: str, data: bytes) -> None:
+    with open(path, "wb") as file:
+        file.write(data)
+        file.flush()
+        flush_descriptor(file.fileno())
+
+
+def _rename_if_absent(draft: str, path: str) -> bool:
+    """Give a draft its name unless that is taken. Rivals take turns by a lock, which ends with its process."""
+    folder, name = os.path.split(path)
+    lock_path = os.path.join(folder, f".{name[:50]}.lock")
+    while True:
+        with open(lock_path, "ab") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            except OSError as error:
+                raise StorageError(
+                    f"cannot write {path}: its file system has neither hard links nor locks ({error.strerror}); "
+                    "build in another folder, and copy the version here"
+                ) from None
+            try:
+                if not os.path.samestat(os.fstat(lock.fileno()), os.stat(lock_path)):
+                    continue
+            except FileNotFoundError:  # The last holder has removed the file that we waited for.
+                continue
+            try:
+                if absent := not os.path.lexists(path):
+                    os.replace(draft, path)
+                return absent
+            finally:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(lock_path)
 
 
 class LocalStore(Store):
@@ -117,13 +158,29 @@ class LocalStore(Store):
 
     def put_new(self, path: str, data: bytes) -> bool:
         with self._draft(path) as draft:
-            with open(draft, "wb") as file:
-                file.write(data)
+            _write_flushed(draft, data)
             try:
                 os.link(draft, path)
             except FileExistsError:
                 return False
+            except OSError:  # exFAT and mounted buckets have no hard links, and each says so by another code.
+                return _rename_if_absent(draft, path)
         return True
+
+    def put_flushed(self, path: str, data: bytes) -> None:
+        with self._draft(path) as draft:
+            _write_flushed(draft, data)
+            os.replace(draft, path)
+        self.flush([path])
+
+    def flush(self, paths: Iterable[str]) -> None:
+        for path in with_parents(paths):
+            try:
+                flush_path(path)
+            except FileNotFoundError:
+                raise NotFoundError(f"{path}: no such file") from None
+            except OSError as error:
+                raise _fault("write", path, error) from None
 
     def move(self, source: str, target: str) -> None:
         self.stat(source)

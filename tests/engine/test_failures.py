@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import errno
 import itertools
 import json
@@ -10,16 +11,20 @@ import signal
 import subprocess
 import sys
 import time
+import zlib
 
 import psutil
 import pytest
 
 import beam_shards as bs
-from beam_shards.engine import stages, versions
+from beam_shards.engine import freshness, stages
+from beam_shards.engine.cleaning import clean
 from beam_shards.engine.job import Job
 from beam_shards.engine.messages import ROUNDS, Unit
 from beam_shards.engine.plan import Survey
+from beam_shards.report.description import describe
 from beam_shards.storage.local import LocalStore
+from tests.engine.power import Disk, restore
 from tests.support import Data, build, cli, image_folder, published, write_files
 
 
@@ -37,72 +42,169 @@ def drive(job, until=None):
 
 
 @contextlib.contextmanager
-def stopping_at(number):
-    """Let so many storage operations pass. Those that clear up after a failed write are operations too."""
-    passed = itertools.count()
+def before_each_operation(action):
+    """Call `action` before each storage operation and each fsync."""
 
     def guarded(real):
         def operation(*args, **options):
-            if next(passed) >= number:
-                raise Stop
+            action()
             return real(*args, **options)
 
         return operation
 
+    reads = ("stat", "walk", "children", "read", "open")
     with pytest.MonkeyPatch.context() as patch:
-        for name in (
-            "stat",
-            "walk",
-            "children",
-            "read",
-            "open",
-            "create",
-            "put_new",
-            "move",
-            "delete",
-            "delete_folder",
-        ):
+        for name in (*reads, "create", "put_new", "put_flushed", "flush", "move", "delete", "delete_folder"):
             patch.setattr(LocalStore, name, guarded(getattr(LocalStore, name)))
+        patch.setattr(os, "fsync", guarded(os.fsync))
         yield
+
+
+def stopping_at(number):
+    """Let so many storage operations pass. Those that clear up after a failed write are operations too."""
+    passed = itertools.count()
+
+    def count():
+        if next(passed) >= number:
+            raise Stop
+
+    return before_each_operation(count)
 
 
 def texts(part):
     return [{"text": f"{part}-{n % 4}", "label": "ab"[n % 2]} for n in range(6)]
 
 
-@pytest.mark.parametrize("overwrite", [False, True])
-@pytest.mark.parametrize("route", ["listed", "stream"])
-def test_a_stop_at_any_storage_operation_leaves_no_version_or_a_whole_one(tmp_path, route, overwrite):
-    settings = {"sources": bs.ImageFolder(image_folder(tmp_path / "in", each=2)), "num_shards": 2}
-    if route == "stream":
-        features = {"text": bs.Text(), "label": bs.ClassLabel()}
-        settings |= {"sources": bs.Generate(texts, range(2), "1"), "transforms": [bs.Dedup()], "features": features}
-    clean = published(build(tmp_path / "clean", **settings).path)
-    old = published(build(tmp_path / "old", **settings, seed=1, sinks=[bs.Tar()]).path)
-    template, rng, out = Job.of(Data(**settings), tmp_path / "out"), random.Random(0), tmp_path / "out"
+class Scene:
+    """A build of version 2.0.0: the first in a new folder, the first beside 1.0.0, or over an old one beside 1.0.0."""
 
-    def job():
-        return Job(template.spec, template.code, "Data", str(out), overwrite=overwrite, exclusive=rng.random() < 0.7)
+    def __init__(self, folder, route, start):
+        settings = {"sources": bs.ImageFolder(image_folder(folder / "in", each=2)), "num_shards": 2}
+        if route == "stream":
+            features = {"text": bs.Text(), "label": bs.ClassLabel()}
+            settings |= {"sources": bs.Generate(texts, range(2), "1"), "transforms": [bs.Dedup()], "features": features}
+        self.start, self.root, self.rng = start, folder / "disk", random.Random(0)
+        self.out = self.root / "new/out"
+        self.version = self.out / "data/2.0.0"
+        self.new = published(build(folder / "clean", **settings, version="2.0.0").path)
+        self.whole = [self.new]
+        self.root.mkdir()
+        if start != "empty":
+            build(self.out, [{"n": 1}])
+        if start == "overwrite":
+            old = build(self.out, **settings, version="2.0.0", seed=1, sinks=[bs.Tar(), bs.TFRecord()])
+            self.whole.append(published(old.path))
+        self.before = {str(p.relative_to(self.root)): p.read_bytes() for p in self.root.rglob("*") if p.is_file()}
+        self._job = Job.of(Data(**settings, version="2.0.0"), self.out, overwrite=start == "overwrite")
+
+    def build(self):
+        drive(dataclasses.replace(self._job, id=os.urandom(8).hex(), exclusive=self.rng.random() < 0.7))
+
+    def check_readers(self):
+        """They find the old version, the new one or a clear error, and 1.0.0 only if there never was a 2.0.0."""
+        if (self.version / "manifest.json").exists():
+            files = published(self.version)
+            assert {n: data for n, data in files.items() if n[0] != "." and n != "being-replaced.txt"} in self.whole
+            assert bs.load(self.out / "data").manifest["version"] == "2.0.0"
+        elif self.start == "overwrite":
+            for read, path in itertools.product([bs.load, describe], [self.version, self.version.parent]):
+                with pytest.raises(bs.VersionError, match=r"2\.0\.0 is being replaced"):
+                    read(path)
+        elif self.start == "beside":
+            assert bs.load(self.out / "data").manifest["version"] == "1.0.0"
+        else:
+            with pytest.raises(bs.NotFoundError):
+                bs.load(self.out / "data")
+
+    def check_recovery(self):
+        self.check_readers()
+        if self.start == "overwrite" and not (self.version / "manifest.json").exists() and self.rng.random() < 0.5:
+            # The old version is gone, so the new one must be there to finish without building anything.
+            assert [outcome.action for outcome in clean(self.out)] == ["finished"]
+        else:
+            self.build()
+        assert published(self.version) == self.new
+        assert json.loads((self.version / "build/build.json").read_text())["builder"] == "Data"
+
+
+SCENES = [("listed", "empty"), ("stream", "beside"), ("listed", "overwrite"), ("stream", "overwrite")]
+
+
+@pytest.fixture
+def quick_fsync(monkeypatch):
+    """Hundreds of builds need not wait for the real disk."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    monkeypatch.delattr("fcntl.F_FULLFSYNC", raising=False)
+
+
+@pytest.mark.parametrize(("route", "start"), SCENES)
+def test_a_stop_at_any_storage_operation_leaves_no_version_or_a_whole_one(tmp_path, quick_fsync, route, start):
+    """After some stops the rerun is stopped too, and then the power fails, with what both have left unflushed."""
+    scene = Scene(tmp_path, route, start)
 
     def stopped(number):
         with stopping_at(number), contextlib.suppress(Stop):
-            drive(job())
+            scene.build()
             return False
-        if (out / "data/1.0.0/manifest.json").exists():
-            assert published(out / "data/1.0.0") in ([clean, old] if overwrite else [clean])
+        scene.check_readers()
         return True
 
     for number in itertools.count():
-        shutil.rmtree(out, ignore_errors=True)
-        if overwrite:
-            shutil.copytree(tmp_path / "old", out)
-        if not stopped(number):
-            break
-        if rng.random() < 0.3:
-            stopped(rng.randrange(number + 1))  # The rerun is stopped too.
-        drive(job())
-        assert published(out / "data/1.0.0") == clean, number
+        restore(scene.root, scene.before)
+        with contextlib.closing(Disk(scene.root)) as disk, pytest.MonkeyPatch.context() as patch:
+            if twice := scene.rng.random() < 0.3:
+                patch.setattr(os, "fsync", disk.fsync)
+            if not stopped(number):
+                break
+            if twice:
+                stopped(scene.rng.randrange(min(number, 60) + 1))
+                restore(scene.root, disk.after_cut(lambda path: scene.rng.random() < 0.5))
+        scene.check_recovery()
     assert number > 60
+
+
+@pytest.mark.parametrize(("route", "start"), SCENES)
+def test_a_power_cut_at_any_storage_operation_leaves_no_version_or_a_whole_one(tmp_path, quick_fsync, route, start):
+    scene, states = Scene(tmp_path, route, start), {}
+    ways = [
+        lambda path: False,
+        lambda path: True,
+        lambda path: path.endswith("manifest.json"),
+        lambda path: not path.endswith("manifest.json"),
+        lambda path: zlib.crc32(os.path.basename(path).encode()) % 2,
+    ]
+
+    def cut():
+        for files in map(disk.after_cut, ways):
+            states[frozenset(files.items())] = files
+
+    with contextlib.closing(Disk(scene.root)) as disk, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", disk.fsync)
+        with before_each_operation(cut):
+            scene.build()
+        after_success = list(map(disk.after_cut, ways))
+    for files in after_success:
+        restore(scene.root, files)
+        assert published(scene.version) == scene.new
+    for files in states.values():
+        restore(scene.root, files)
+        scene.check_recovery()
+    assert len(states) > 40
+
+
+def test_a_spill_with_the_right_size_and_wrong_content_is_made_again(tmp_path):
+    source = bs.Generate(texts, range(3), "1")
+    drive(Job.of(Data(sources=source), tmp_path / "out"), 1)
+    spill = next(tmp_path.glob("out/data/.work*/*/units/produce-*/*/spills-0"))
+    spill.write_bytes(b"9" + spill.read_bytes()[1:])  # The first key, which no record's hash covers.
+    result = build(tmp_path / "out", source)
+    assert result.provenance["splits"]["train"]["resumed_units"] == 2
+    assert published(result.path) == published(build(tmp_path / "clean", source).path)
+
+
+def test_a_damaged_claim_does_not_stop_later_builds(tmp_path):
+    write_files(tmp_path, {"data/.work-1.0.0/claim.json": bytes(100)})
+    assert bs.verify(build(tmp_path, [{"n": 1}]).path).ok
 
 
 BUILDER = """
@@ -229,7 +331,7 @@ def test_of_two_builds_at_once_one_wins_whole_and_the_other_is_told(tmp_path, lo
         for round in range(loser_has_done, len(ROUNDS)):
             messages = stages.lay(loser, round, results)
             results = [r for m in messages for r in (stages.run(loser, m) if isinstance(m, Unit) else [m])]
-    assert versions.is_built(winner, Survey.of(winner).fingerprint)
+    assert freshness.is_built(winner, Survey.of(winner).fingerprint)
     assert bs.verify(tmp_path / "data").ok
     assert {example["text"][0] for example in bs.load(tmp_path / "data")} == {"0"}
 

@@ -1,4 +1,5 @@
 import itertools
+import json
 import shutil
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 
 import beam_shards as bs
 from beam_shards.sidecars import index
+from beam_shards.sidecars.manifest import encode_manifest
 from tests.support import build, cli, picture
 
 
@@ -99,8 +101,9 @@ def test_verify_names_each_bad_file_and_key(copied):
 
 
 @pytest.mark.parametrize("edit", [('"written": 25', '"written": 24'), ('"digest": "', '"digest": "0')])
-def test_verify_notices_an_edited_manifest(copied, edit):
-    (copied / "manifest.json").write_text((copied / "manifest.json").read_text().replace(*edit))
+def test_verify_notices_an_edited_manifest_whose_checksum_was_made_anew(copied, edit):
+    edited = json.loads(json.dumps(bs.load(copied).manifest).replace(*edit))
+    (copied / "manifest.json").write_bytes(encode_manifest(edited))
     assert [problem["path"] for problem in bs.verify(copied).problems] == ["manifest.json"]
 
 

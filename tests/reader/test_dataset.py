@@ -1,5 +1,4 @@
 import gc
-import json
 import multiprocessing
 import operator
 import os
@@ -15,6 +14,7 @@ import pytest
 import beam_shards as bs
 from beam_shards.reader.records import handle
 from beam_shards.sidecars import index
+from beam_shards.sidecars.manifest import encode_manifest
 from tests.support import build, picture
 from tests.values import bits
 
@@ -61,9 +61,8 @@ def test_the_highest_version_is_the_default(tmp_path):
 
 
 def test_a_newer_format_is_refused(copied):
-    manifest = json.loads((copied / "manifest.json").read_text())
-    (copied / "manifest.json").write_text(json.dumps({**manifest, "format_version": 2}))
-    with pytest.raises(bs.Error, match=r"format version 2.*upgrade"):
+    (copied / "manifest.json").write_bytes(encode_manifest({**bs.load(copied).manifest, "format_version": 3}))
+    with pytest.raises(bs.Error, match=r"format version 3.*upgrade"):
         bs.load(copied)
 
 
@@ -133,7 +132,7 @@ print({"apache_beam", "tensorflow", "torch", "pyarrow"} & set(sys.modules))
 def test_a_record_past_four_gigabytes_is_read(tmp_path):
     """The first record is made to span a hole of 4 GB, in a sparse file."""
     path = build(tmp_path, [{"n": n} for n in range(3)], shuffle=False).path
-    manifest = json.loads((path / "manifest.json").read_text())
+    manifest = bs.load(path).manifest
     files = manifest["splits"]["train"]["shards"][0]["files"]
     shard, index_file = path / files["tfrecord"]["path"], path / files["index"]["path"]
     records, table = shard.read_bytes(), bytearray(index_file.read_bytes())
@@ -143,5 +142,5 @@ def test_a_record_past_four_gigabytes_is_read(tmp_path):
     index.parse(table, 3, ["tfrecord"])[0]["tfrecord"]["end"][1:] += np.uint64(2**32)
     index_file.write_bytes(table)
     files["index"]["crc32c"], files["tfrecord"]["size"] = google_crc32c.value(bytes(table)), shard.stat().st_size
-    (path / "manifest.json").write_text(json.dumps(manifest))
+    (path / "manifest.json").write_bytes(encode_manifest(manifest))
     assert numbers(bs.load(path, "train[1:]")) == [1, 2]
