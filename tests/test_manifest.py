@@ -51,3 +51,10 @@ def test_a_changed_manifest_of_format_1_is_damage_or_gives_the_same_examples(tmp
             assert all(problem["path"] for problem in bs.verify(version).problems)
         with contextlib.suppress(bs.CorruptDataError):
             assert bits(list(bs.load(version))) == examples
+
+
+def test_a_sink_of_format_1_that_names_no_field_is_damage(tmp_path):
+    path = shutil.copytree(FOLDER / "colours/1.0.0", tmp_path / "1.0.0") / "manifest.json"
+    path.write_text(path.read_text().replace('"image": "image"', '"image": "imagd"'))
+    with pytest.raises(bs.CorruptDataError, match="'imagd'"):
+        bs.load(path.parent, format="recordio")

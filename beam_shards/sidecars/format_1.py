@@ -33,6 +33,12 @@ def check_manifest(manifest: Mapping[str, Any]) -> None:
         _check_split(name, split, [sink["type"] for sink in manifest["sinks"]])
 
 
+def unknown_fields(manifest: Mapping[str, Any], schema: Mapping[str, Any]) -> set[str]:
+    """Return the fields that the manifest's sinks name and the schema lacks."""
+    named = {sink.get(role) for sink in manifest["sinks"] for role in ("image", "label")} - {None}
+    return named - {feature["name"] for feature in schema["features"]}
+
+
 def _check_split(name: str, split: Mapping[str, Any], formats: list[str]) -> None:
     _check_members(f"the split {name!r}", split, _SPLIT)
     counts, shards = split["counts"], split["shards"]
@@ -57,9 +63,9 @@ def _check_statistics(where: str, statistics: Mapping[str, Any]) -> None:
     for name, value in statistics.items():
         if name in _HISTOGRAMS and value:
             _check_members(where, value, _HISTOGRAM)
-        numbered = value if name == "classes" else value.get("bins", ()) if name in _HISTOGRAMS else ()
-        if not all(number.isdecimal() for number in numbered):
-            raise ValueError(f"{name!r} in {where} is not counted by numbers")
+        numbered = value if name == "classes" else value.get("bins", {}) if name in _HISTOGRAMS else {}
+        if not all(number.isdecimal() and count > 0 for number, count in numbered.items()):
+            raise ValueError(f"{name!r} in {where} has a wrong number or count")
 
 
 def _check_members(where: str, found: Mapping[str, Any], types: Mapping[str, Any]) -> None:
