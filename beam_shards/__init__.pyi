@@ -35,6 +35,7 @@ from .formats.tar import Tar as Tar
 from .formats.tfrecord import TFRecord as TFRecord
 from .loading import load as load
 from .reader.dataset import Dataset as Dataset
+from .secret import Secret as Secret
 from .sources.archive import Archive as Archive
 from .sources.combine import split as split
 from .sources.file_groups import FileGroups as FileGroups

@@ -1,16 +1,27 @@
 """Every error that beam_shards raises, and the wording that messages share."""
 
+import contextlib
 import difflib
 import importlib
+import os
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+from beam_shards.safe_text import safe_message
 
 _PLUMBING = ("beam_shards.", "click.", "importlib.", "_frozen_importlib")
 
 
 class Error(Exception):
-    """The base of every error that beam_shards raises."""
+    """The base of every error that beam_shards raises.
+
+    Its message may quote file names, keys and cells, so control characters are spelt out and fetched secrets hidden.
+    """
+
+    def __init__(self, *args: object) -> None:
+        # Not in `__str__`: the process that shows a worker's error does not know what the worker has fetched.
+        super().__init__(*(safe_message(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class UsageError(Error, ValueError):
@@ -82,7 +93,22 @@ def users_traceback(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_PLUMBING):
         frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames)) if frames else ""
+    return safe_message("".join(traceback.format_exception(type(error), error, frames))) if frames else ""
+
+
+@contextlib.contextmanager
+def explaining_lost_folder() -> Iterator[None]:
+    """Say so if a file is not found because the working directory has been deleted."""
+    try:
+        yield
+    except FileNotFoundError:
+        try:
+            os.getcwd()
+        except FileNotFoundError:
+            raise UsageError(
+                "the working directory has been deleted; change to a folder that exists, and try again"
+            ) from None
+        raise
 
 
 def import_extra(module: str, extra: str) -> Any:

@@ -1,10 +1,15 @@
 """The account kept of examples: how many were read, made and filtered, and which were rejected."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from beam_shards.errors import NotFoundError, SchemaError, StorageError, UsageError, users_traceback
+from beam_shards.safe_text import escape_controls
+
+# Numbers, paths and quoted values differ from one example to the next. A quoted name at the start is the field.
+_PARTICULARS = re.compile(r"""(?<=[ (])(b?'[^']*'|b?"[^"]*"|\S*/\S+)|\d+""")
 
 
 class Reject(NamedTuple):
@@ -16,7 +21,13 @@ class Reject(NamedTuple):
     traceback: str = ""
 
     def __str__(self) -> str:
-        return f"example {self.key!r}{f' ({self.place})' if self.place else ''}: {self.reason}"
+        """Return one line, whatever the file's name or the exception's message holds."""
+        return escape_controls(f"example {self.key!r}{f' ({self.place})' if self.place else ''}: {self.reason}")
+
+
+def kind_of_reason(reason: str) -> str:
+    """Return what is the same in the reasons of all rejects that have one cause."""
+    return _PARTICULARS.sub("", reason[:400])
 
 
 def reject_for(key: str, error: Exception, doer: str) -> Reject:

@@ -79,6 +79,8 @@ def _parse(kind: type[Builder], assignment: str) -> tuple[str, Any]:
     kinds = {part.strip().rpartition(".")[2] for part in re.sub(r"\[.*\]", "", spelt).split("|")}
     if "None" in kinds and text.lower() in ("none", "null"):
         return name, None
+    if "Secret" in kinds:
+        return name, _secret(name, text, or_text="str" in kinds)
     if re.search(r"""^(typing\.)?Literal\[['"]""", spelt):
         return name, text
     if kinds & {"str", "Path", "PathLike"}:
@@ -94,6 +96,17 @@ def _parse(kind: type[Builder], assignment: str) -> tuple[str, Any]:
     if kinds <= {"int", "float", "bool", "None"} and not (type(value) is int and "int" in kinds):
         raise UsageError(f"{name} is {spelt}, which {text!r} is not; write e.g. --set {name}={getattr(kind, name, 1)}")
     return name, value
+
+
+def _secret(name: str, text: str, or_text: bool) -> Any:
+    from beam_shards.secret import Secret
+
+    try:
+        return Secret(text)
+    except UsageError as error:
+        if or_text:
+            return text
+        raise UsageError(f"--set {name}: {error}") from None
 
 
 def _items(text: str, of_text: bool) -> Sequence[Any]:

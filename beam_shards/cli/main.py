@@ -8,7 +8,9 @@ from typing import Any
 import click
 
 from beam_shards.cli import build, check, export, init, look, pack
-from beam_shards.errors import Error, UsageError, users_traceback
+from beam_shards.cli.output import safe_warnings
+from beam_shards.errors import Error, UsageError, explaining_lost_folder, users_traceback
+from beam_shards.safe_text import safe_message
 
 
 class _Commands(click.Group):
@@ -17,7 +19,8 @@ class _Commands(click.Group):
 
     def invoke(self, context: click.Context) -> Any:
         try:
-            return super().invoke(context)
+            with safe_warnings(), explaining_lost_folder():
+                return super().invoke(context)
         except Error as error:
             click.echo(f"Error: {error}", err=True)
             sys.exit(2 if isinstance(error, UsageError) else 1)
@@ -27,7 +30,7 @@ class _Commands(click.Group):
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except Exception as error:
-            click.echo(users_traceback(error) or traceback.format_exc(), err=True, nl=False)
+            click.echo(users_traceback(error) or safe_message(traceback.format_exc()), err=True, nl=False)
             sys.exit(1)
 
 

@@ -1,13 +1,15 @@
 """What the commands that report have in common."""
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
 
-from beam_shards.report.wording import printable
+from beam_shards.safe_text import escape_controls, safe_message
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
@@ -22,4 +24,19 @@ def echo_json(document: Any) -> None:
 def echo_lines(lines: Iterable[str]) -> None:
     """Print lines that may hold keys or labels, in which a control character must not reach the terminal."""
     for line in lines:
-        click.echo(printable(line, len(line) * 6))
+        click.echo(escape_controls(line))
+
+
+@contextlib.contextmanager
+def safe_warnings() -> Iterator[None]:
+    """Spell out control characters in every warning, also in one from a library or from the user's code."""
+    original = warnings.formatwarning
+
+    def format_safely(*args: Any, **options: Any) -> str:
+        return safe_message(original(*args, **options))
+
+    warnings.formatwarning = format_safely
+    try:
+        yield
+    finally:
+        warnings.formatwarning = original

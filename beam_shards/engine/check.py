@@ -1,5 +1,6 @@
 """From a source's pieces to checked records: read, transform, encode, and account for every example."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -11,7 +12,8 @@ from beam_shards.errors import RejectsError, some
 from beam_shards.features.base import to_list
 from beam_shards.features.schema import Schema
 from beam_shards.formats.records import MOST_RECORD_BYTES, Records
-from beam_shards.tally import Reject, Tally
+from beam_shards.safe_text import escape_controls
+from beam_shards.tally import Reject, Tally, kind_of_reason
 from beam_shards.transforms.base import Features, Run, stream_all
 
 SHOWN_REJECTS = 10
@@ -85,8 +87,30 @@ def stop_if_hopeless(spec: Spec, split: str, tally: Tally, least: int) -> None:
 
 
 def rejects_error(spec: Spec, headline: str, rejects: Sequence[tuple[str, Reject]], advice: str = "") -> RejectsError:
-    """List the first rejects, after the first traceback from the user's code."""
+    """List the first rejects, then the first traceback from the user's code, then what to do.
+
+    Without `advice`, that is to fix the commonest reason.
+    """
+    scrub = scrubber(spec.parameters)
     trace = next((reject.traceback for _, reject in rejects if reject.traceback), "")
-    lines = [f"  {split}, {reject}" for split, reject in rejects[:SHOWN_REJECTS]]
-    text = "\n".join([f"{headline}, and nothing was published:", *lines, *filter(None, [trace.rstrip(), advice])])
-    return RejectsError(scrubber(spec.parameters)(text))
+    # Each part is scrubbed before it is quoted, which could spell a secret in yet another way.
+    lines = [f"  {split}, {Reject(*map(scrub, reject))}" for split, reject in rejects[:SHOWN_REJECTS]]
+    if not advice and len(rejects) > SHOWN_REJECTS:
+        advice = commonest_reason(spec, (reject.reason for _, reject in rejects), len(rejects))
+    ending = filter(None, [scrub(trace).rstrip(), scrub(advice)])
+    return RejectsError("\n".join([f"{headline}, and nothing was published:", *lines, *ending]))
+
+
+def commonest_reason(spec: Spec, reasons: Iterable[str], rejected: int) -> str:
+    """Return a sentence that points at the commonest of the reasons, which are those of the first rejects or all."""
+    counts: Counter[str] = Counter()
+    first: dict[str, str] = {}
+    for reason in reasons:
+        counts[kind := kind_of_reason(reason)] += 1
+        first.setdefault(kind, reason)
+    ((kind, count),) = counts.most_common(1)
+    among = "the" if counts.total() == rejected else "the first"
+    example = escape_controls(scrubber(spec.parameters)(first[kind]))
+    return (
+        f"Fix the commonest reason first. {count:,} of {among} {counts.total():,} rejects are like this one: {example}"
+    )

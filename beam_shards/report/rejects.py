@@ -3,19 +3,17 @@
 import contextlib
 import itertools
 import json
-import re
 from dataclasses import dataclass, field
 
 from beam_shards import storage
 from beam_shards.errors import NotFoundError
 from beam_shards.report.wording import printable
 from beam_shards.sidecars.manifest import REJECTED
+from beam_shards.tally import kind_of_reason
 
 _MOST_READ = 100_000
 _MOST_REASONS = 20
 _MOST_KEYS = 5
-# Numbers and quoted values differ from one example to the next. A quoted name at the start is the field.
-_PARTICULARS = re.compile(r"""(?<=[ (])b?('[^']*'|"[^"]*")|\d+""")
 
 
 @dataclass
@@ -35,7 +33,7 @@ def read_reasons(version: str) -> list[Reason]:
         storage.at(version).open(storage.join(version, REJECTED)) as file,
     ):
         for reject in map(json.loads, itertools.islice(file, _MOST_READ)):
-            kind = _PARTICULARS.sub("", reject["reason"][:400])
+            kind = kind_of_reason(reject["reason"])
             if kind not in reasons:
                 reasons[kind] = Reason(printable(reject["reason"], 400))
             reason = reasons[kind]

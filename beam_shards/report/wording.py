@@ -1,24 +1,17 @@
 """How a dataset's types, splits and origins are put into words, alike in a terminal and on a page."""
 
-import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 from beam_shards.report.description import Description
+from beam_shards.safe_text import escape_controls
 from beam_shards.sizes import format_size
-
-_JOINERS = "\u200c\u200d"  # Invisible, yet part of ordinary Persian, Hindi and emoji.
 
 
 def printable(text: object, most: int = 200) -> str:
     """Return the user's text as one line of bounded length, with whatever could steer a terminal spelt out."""
-    whole = str(text)
-    shown = "".join(c if _is_plain(c) else repr(c)[1:-1] for c in whole[: most + 1])
+    shown = escape_controls(str(text)[: most + 1])
     return shown if len(shown) <= most else f"{shown[: most - 1]}…"
-
-
-def _is_plain(character: str) -> bool:
-    return character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"
 
 
 def counted(count: int, noun: str) -> str:

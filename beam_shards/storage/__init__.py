@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from beam_shards.errors import UsageError
+from beam_shards.errors import UsageError, explaining_lost_folder
 from beam_shards.storage.base import Entry, Store
 from beam_shards.storage.local import LocalStore
 from beam_shards.storage.urls import is_web, redact, split_query
@@ -40,7 +40,13 @@ def normalize(path: PathLike) -> str:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected a path, got {type(path).__name__}; pass a string or a pathlib.Path")
     text = os.fspath(path).removeprefix("file://")
-    return join(text) if is_remote(text) else os.path.abspath(os.path.expanduser(text))
+    if is_remote(text):
+        return join(text)
+    try:
+        return os.path.abspath(os.path.expanduser(text))
+    except FileNotFoundError:
+        with explaining_lost_folder():  # Entered only now, as this function may run for each example.
+            raise
 
 
 def join(folder: str, *names: str) -> str:

@@ -2,9 +2,11 @@
 
 import re
 
+from beam_shards.safe_text import HIDDEN
+
 _USER = re.compile(r"(?<=://)[^\s/?#\"]*@")
 # The path may hold spaces, so it runs to the "?". A backslash ends the query unless it is JSON's \uXXXX.
-_QUERY = re.compile(r"(https?://(?:(?!://)[^\n\"?])*\?)((?:[^\s\"<>\\]|\\u)+)", re.IGNORECASE)
+_QUERY = re.compile(rf"(https?://(?:(?!://)[^\n\"?])*\?)((?:[^\s\"<>\\]|\\u|{HIDDEN})+)", re.IGNORECASE)
 
 
 def is_web(path: str) -> bool:

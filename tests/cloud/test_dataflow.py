@@ -6,6 +6,7 @@ import re
 import runpy
 import subprocess
 import sys
+import types
 import zipfile
 from importlib.metadata import version
 from pathlib import Path
@@ -16,6 +17,8 @@ from click.testing import CliRunner
 import beam_shards as bs
 from beam_shards.cli.main import main
 from beam_shards.engine.cluster import dataflow, failures, rehearsal, wheel
+from beam_shards.engine.job import Job
+from beam_shards.engine.parcel import Parcel
 from beam_shards.errors import BuildError, MissingExtraError, NotFoundError, RejectsError, UsageError
 from tests.cloud import loose
 from tests.cloud.service import Service, options_of, replay, staged_files
@@ -293,3 +296,59 @@ def test_template_metadata_is_valid_and_all_taken(tmp_path):
     assert all(("--overwrite" if name == "overwrite" else value) in passed for name, value in values.items())
     copied = re.findall(r"^COPY (?!--from)(.*) \S+$", (TEMPLATES / "Dockerfile").read_text(), re.M)
     assert all((TEMPLATES.parent / name).exists() for line in copied for name in line.split())
+
+
+def holding(parameters, **settings):
+    members = {"__annotations__": dict.fromkeys(parameters, object), "sources": rows(ROWS)}
+    return type("Holding", (bs.Builder,), members | parameters | settings)()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "settings", "place"),
+    [
+        ({"openai_key": "S3CRET-value"}, {}, "parameter openai_key"),
+        ({"db": types.SimpleNamespace(password="S3CRET-value")}, {}, "parameter db.password"),
+        ({"dsn": "host=h password=S3CRET-value"}, {}, "parameter dsn"),
+        ({"hub": "hf_S3CRET" + "a" * 28}, {}, "parameter hub"),
+        ({"url": "https://127.0.0.1/a?sig=S3CRET-value"}, {}, "parameter url"),
+        ({}, {"sources": bs.Table("https://me:S3CRET@127.0.0.1/a.csv")}, "Table.pattern"),
+        ({}, {"sources": bs.HuggingFace("owner/name", token="S3CRET")}, "HuggingFace.load_args.token"),
+    ],
+)
+def test_literal_secret_is_refused(gcs, args, service, unrehearsed, parameters, settings, place):
+    with pytest.raises(UsageError, match=rf"{place},.*bs\.Secret") as caught:
+        bs.build(holding(parameters, **settings), f"{gcs.root}/out", beam_args=args, wait=False)
+    assert "S3CRET" not in str(caught.value)
+    assert not service.requests and not gcs.server.requests
+
+
+def test_secret_fetched_while_declaring_is_refused(gcs, args, service, unrehearsed, monkeypatch):
+    monkeypatch.setenv("PIN", "fetched too early")
+    value = bs.Secret("env:PIN").get()
+    with pytest.raises(UsageError, match="holds the value of a secret that it has fetched"):
+        build(f"{gcs.root}/out", ROWS, transforms=[bs.Filter(lambda example: value)], beam_args=args)
+    assert not service.requests
+
+
+def test_only_the_address_of_a_secret_is_sent(gcs, args, service, unrehearsed, monkeypatch, capsys):
+    monkeypatch.setenv("PIN", "known only here")
+    pin = bs.Secret("env:PIN")
+    pin.get()
+    harmless = {"eos_token": "<|endoftext|>", "question_key": "question", "credentials": "gs://bucket/key.json"}
+    builder = holding(
+        {"pin": pin, "api_key": bs.Secret("s3://bucket/key"), **harmless},
+        sources=bs.Table("gs://bucket/ASIA_population_by_year.csv", key="ImageID"),
+        transforms=[bs.Filter(lambda example: pin.get())],
+    )
+    bs.build(builder, f"{gcs.root}/out", beam_args=args, wait=False)
+    (job,) = service.jobs
+    assert "cannot fetch Secret('env:PIN')" in capsys.readouterr().err
+    assert "boto3" in map(wheel.project_name, required_by(staged_wheel(job)))
+    assert b"known only here" not in Parcel.of(Job.of(builder, "out")).job + staged_files(job)["pipeline.pb"]
+
+
+def test_signed_url_of_a_source_is_sent_with_a_warning(gcs, args, service, unrehearsed, capsys):
+    url = "https://127.0.0.1/a.csv?X-Amz-Credential=AKIA" + "A" * 16 + "%2F2027&X-Amz-Signature=S3CRET"
+    bs.build(holding({"url": url}, sources=bs.Table(url)), f"{gcs.root}/out", beam_args=args, wait=False)
+    said = capsys.readouterr().err
+    assert service.jobs and "Table.pattern is a signed URL" in said and "S3CRET" not in said

@@ -9,14 +9,14 @@ from apache_beam.options.pipeline_options import DebugOptions, GoogleCloudOption
 from apache_beam.runners.runner import PipelineState
 
 from beam_shards import storage
-from beam_shards.engine.cluster import failures, needs
+from beam_shards.engine.cluster import exposure, failures, needs
 from beam_shards.engine.cluster.rehearsal import rehearse
 from beam_shards.engine.cluster.runners import Runner
 from beam_shards.engine.code import digest
 from beam_shards.engine.job import Job
 from beam_shards.engine.parcel import Parcel
 from beam_shards.engine.result import BuildResult
-from beam_shards.errors import BuildError, Error, UsageError, import_extra
+from beam_shards.errors import BuildError, Error, UsageError, import_extra, some
 
 _REQUIRED = {"project": "my-project", "region": "us-central1", "temp_location": "gs://my-bucket/tmp"}
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 20
@@ -48,6 +48,13 @@ class Dataflow(Runner):
             raise UsageError(
                 f"Dataflow's workers cannot see this machine's files:\n{''.join(local)}"
                 "Use gs:// paths; `gcloud storage cp --recursive` copies a folder there."
+            )
+        on_this_machine = [repr(secret) for secret in exposure.secrets_of(job.spec) if not secret.extra]
+        if on_this_machine and not options.view_as(WorkerOptions).sdk_container_image:
+            print(
+                f"Dataflow's workers have neither this machine's variables nor its files, and so cannot fetch "
+                f"{some(on_this_machine)}. If they need it, keep it in Secret Manager or in a bucket.",
+                file=sys.stderr,
             )
         cloud.job_name = cloud.job_name or job_name(job)
         if workers:

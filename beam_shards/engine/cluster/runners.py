@@ -8,7 +8,7 @@ from typing import Any
 from apache_beam.options.pipeline_options import SetupOptions, TestOptions, WorkerOptions
 
 from beam_shards.engine.caller import Caller
-from beam_shards.engine.cluster import needs, wheel
+from beam_shards.engine.cluster import exposure, needs, wheel
 from beam_shards.engine.cluster.rehearsal import rehearse
 from beam_shards.engine.job import Job
 from beam_shards.engine.parcel import Parcel
@@ -27,6 +27,7 @@ class Runner:
 
     def __init__(self, job: Job, options: Any, workers: int | None, wait: bool) -> None:
         """Check the options, and fill in those that follow from ours."""
+        exposure.refuse_literal_secrets(job)
         self.job, self.options, self.wait = job, options, wait
         self.dry_run = bool(options.view_as(TestOptions).dry_run)
 
@@ -49,7 +50,8 @@ class Runner:
                 f"{setup.requirements_file} names {wheel.NAME}, which pip would look for on a package index; "
                 "remove that line, as the running copy is sent to the workers"
             )
-        required = wheel.requirements({*self.extras, *needs.extras(self.job)})
+        for_secrets = [secret.extra for secret in exposure.secrets_of(self.job.spec) if secret.extra]
+        required = wheel.requirements({*self.extras, *for_secrets, *needs.extras(self.job)})
         if not image:  # Equal bytes take equal libraries. An image has chosen its own, and may have no network.
             required = [line if wheel.project_name(line) in theirs else wheel.pinned(line) for line in required]
         provided = image or lines or setup.setup_file or setup.extra_packages
