@@ -36,7 +36,7 @@ _PLAIN_WORD = re.compile(r"[A-Za-z][a-z_. ]{0,30}\d{0,2}|\s*[<\[].*[>\]]\s*")
 _ADDRESS = re.compile(r"(gs|s3|file)://.*|env:\w+|projects/.+/secrets/.+|(~|\.\.?)?(/[a-z0-9_.-]+)+")
 
 TOKEN_SHAPE = re.compile(
-    r"\b(?:(?:hf|gh[pousr])_[A-Za-z0-9]{30,}|github_pat_\w{30,}|sk-(?=[\w-]*[A-Z])[\w-]{20,}|ya29\.[\w.-]{20,}"
+    r"\b(?:(?:hf|gh[pousr])_[A-Za-z0-9]{30,}|github_pat_\w{30,}|sk-(?=[\w-]{0,40}[A-Z])[\w-]{20,}|ya29\.[\w.-]{20,}"
     r"|(?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35})|(?<=Bearer )[\w.~+/=-]{16,}"
     r"|(?<=PRIVATE KEY-----\n)[A-Za-z0-9+/=\n]{40,}"
 )

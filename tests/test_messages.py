@@ -14,8 +14,8 @@ SPELT = r"\x1b]0;title\x07\r\x9b2J\u202e"
 
 
 def test_error_spells_out_control_characters_and_keeps_other_text():
-    error = bs.InputError(f"{STEERING}\n\tکتاب\u200cها 猫\u3000é")
-    assert str(error) == str(pickle.loads(pickle.dumps(error))) == f"{SPELT}\n\tکتاب\u200cها 猫\u3000é"
+    error = bs.InputError(f"{STEERING}\n\tمی\u200cشود 猫\u3000é")
+    assert str(error) == str(pickle.loads(pickle.dumps(error))) == f"{SPELT}\n\tمی\u200cشود 猫\u3000é"
 
 
 def test_reject_is_one_line():
