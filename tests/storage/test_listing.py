@@ -75,14 +75,14 @@ def test_clutter_is_counted_and_links_are_followed(tmp_path):
 
 
 def test_output_is_never_input(writable):
-    for name in ("a", "out/work/b", "outer/c", "old/1.0.0/shard", "old/1.0.0/build/build.json"):
+    for name in ("a", "out/.work-1/b", "outer/c", "old/1.0.0/shard", "old/1.0.0/build/build.json"):
         writable.put(name, b"x")
     assert names(writable.root, output=f"{writable.root}/out") == ["a", "outer/c"]
 
 
 def test_output_is_known_through_links(tmp_path):
-    touch(tmp_path, "in/a", "in/out/b", "disk/out/c")
+    touch(tmp_path, "in/a", "in/out/b.md", "disk/out/c.md")
     (tmp_path / "alias").symlink_to("in")
     (tmp_path / "in/disk").symlink_to("../disk")
-    assert names(tmp_path / "alias", output=f"{tmp_path}/in/out") == ["a", "disk/out/c"]
-    assert names(tmp_path / "in", output=f"{tmp_path}/in/disk/out") == ["a", "out/b"]
+    assert names(tmp_path / "alias", output=f"{tmp_path}/in/out") == ["a", "disk/out/c.md"]
+    assert names(tmp_path / "in", output=f"{tmp_path}/in/disk/out") == ["a", "out/b.md"]
