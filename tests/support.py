@@ -1,15 +1,20 @@
 """What many tests need: a builder from keywords, small inputs, and the command line."""
 
+import contextlib
 import io
 import subprocess
 import sys
 import tarfile
+from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import beam_shards as bs
+from beam_shards.engine import pool, stages
+from beam_shards.engine.workers import LocalWorkers
 from beam_shards.sources.base import Source
 
 
@@ -17,12 +22,36 @@ class Data(bs.Builder):
     """A dataset for a test."""
 
 
-def build(out, sources, *, workers=1, overwrite=False, base=None, limit=None, beam_args=(), **settings):
-    """Build `out/data/<version>` in this process. A list of examples stands for a source that gives them."""
+def build(out, sources, *, workers=1, overwrite=False, base=None, limit=None, beam_args=(), isolated=False, **settings):
+    """Build `out/data/<version>`: with one worker in this process, unless `isolated`. A list stands for its source."""
     if isinstance(sources, list) and not isinstance(sources[0], Source):
         sources = rows(sources)
     options = {"workers": workers, "overwrite": overwrite, "base": base, "limit": limit, "beam_args": beam_args}
-    return bs.build(Data(sources=sources, **settings), out, **options)
+    with in_this_process() if workers == 1 and not isolated else contextlib.nullcontext():
+        return bs.build(Data(sources=sources, **settings), out, **options)
+
+
+@contextlib.contextmanager
+def in_this_process():
+    """Run the stages where the test can patch them, and spare it the start of two processes. Nothing is observed."""
+
+    @contextlib.contextmanager
+    def running(job, count, bar):
+        def start(name, *arguments):
+            future = Future()
+            try:
+                future.set_result(getattr(stages, name)(job, *arguments))
+            except Exception as error:
+                future.set_exception(error)
+            return future
+
+        yield start
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pool, "running", running)
+        patch.setattr(pool, "call_once", lambda job, name, *arguments: getattr(stages, name)(job, *arguments))
+        patch.setattr(LocalWorkers, "_start_early", lambda self: None)
+        yield
 
 
 def rows(examples):

@@ -77,7 +77,8 @@ def diff(a: storage.PathLike, b: storage.PathLike, most_keys: int = 1000) -> Dif
         old, new = (open_split(*side, name) if name in side[1].manifest["splits"] else None for side in sides)
         splits[name] = _diff_split(old, new, most_keys)
     schemas = [{f.pop("name"): f for f in read_schema(*side)["features"]} for side in sides]
-    parts = [read_provenance(store, version.path).get("parts", {}) for store, version in sides]
+    records = [read_provenance(store, version.path) for store, version in sides]
+    parts = [record.get("code", {}) | record.get("parts", {}) for record in records]
     paths = (storage.redact(version.path) for _, version in sides)
     same = len({version.manifest["digest"] for _, version in sides}) == 1
     return Diff(*paths, same, splits, list(_schema_changes(*schemas)), changed_parts(*parts))  # type: ignore[call-arg, arg-type]

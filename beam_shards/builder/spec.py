@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from beam_shards import storage
+from beam_shards.builder.choices import chosen_parameters
 from beam_shards.builder.declaration import Builder, read_parameters, read_settings
 from beam_shards.errors import UsageError, choices
 from beam_shards.features.schema import Schema
@@ -59,6 +60,7 @@ class Spec:
     num_shards: int | None
     max_rejects: int | str
     depends: tuple[str, ...]
+    choices: frozenset[str]
 
     @classmethod
     def of(cls, builder: Builder) -> "Spec":
@@ -88,6 +90,7 @@ class Spec:
             None if given["num_shards"] is None else _whole("num_shards", given["num_shards"], 1),
             given["max_rejects"],
             tuple(map(storage.normalize, _listed(given["depends"] or ()))),
+            chosen_parameters(kind, parameters),
         )
         spec.rejects_allowed(0)
         return spec

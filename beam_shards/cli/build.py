@@ -1,6 +1,8 @@
 """`beam-shards build`, and the options that `pack` shares with it."""
 
+import dataclasses
 import functools
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +25,7 @@ _OPTIONS = [
     click.option("--base", metavar="V", help="An earlier version, whose label ids and unchanged records are kept."),
     click.option("--limit", type=click.IntRange(1), metavar="N", help="Make a trial of N examples a split."),
     click.option("--overwrite", is_flag=True, help="Replace the version if it exists."),
+    click.option("--check", is_flag=True, help="Build the version again in a scratch folder, and compare."),
     click.option("--no-wait", is_flag=True, help="Return once the job is submitted to a cluster."),
     json_option,
 ]
@@ -41,7 +44,7 @@ def build_options(command: Callable[..., None]) -> Callable[..., None]:
     return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), claiming)
 
 
-def run_build(builder: "Builder", out: str, no_wait: bool, as_json: bool, **options: Any) -> None:
+def run_build(builder: "Builder", out: str, check: bool, no_wait: bool, as_json: bool, **options: Any) -> None:
     from beam_shards.engine.build import build_for
     from beam_shards.engine.caller import Caller
     from beam_shards.report import summary
@@ -53,11 +56,32 @@ def run_build(builder: "Builder", out: str, no_wait: bool, as_json: bool, **opti
     for flag in (argument.partition("=")[0] for argument in context.args):
         if (meant := flag.replace("_", "-")) in own:
             raise click.NoSuchOption(flag, possibilities=[meant])
+    if check:
+        if options["overwrite"] or no_wait:
+            raise click.UsageError("--check changes nothing and waits for the result; leave out the other flag.")
+        _check(builder, out, options["workers"], context.args, as_json)
+        return
     result = build_for(Caller.COMMAND, builder, out, beam_args=context.args, wait=not no_wait, **options)
     if as_json:
         echo_json(summary.as_json(result))
     else:
         echo_lines(summary.lines(result))
+
+
+def _check(builder: "Builder", out: str, workers: int | None, beam_args: list[str], as_json: bool) -> None:
+    from beam_shards.engine.recheck import recheck
+    from beam_shards.errors import some
+    from beam_shards.report.findings import diff_lines
+
+    result = recheck(builder, out, workers, beam_args)
+    if as_json:
+        echo_json({**dataclasses.asdict(result), "same": not result.files})
+    elif result.diff is None:
+        echo_lines([f"{result.path} comes out again, byte for byte"])
+    else:
+        headline = f"{result.path} does not come out again; these files differ: {some(result.files)}"
+        echo_lines([headline, *diff_lines(dataclasses.replace(result.diff, b="a new build"))])
+    sys.exit(1 if result.files else 0)
 
 
 @click.command(context_settings=PASSES_BEAM_OPTIONS, short_help="Build the dataset that a builder file declares.")

@@ -1,7 +1,7 @@
 """Make a builder from `FILE[:Class]` and the values given with `--set`."""
 
 import ast
-import importlib.machinery
+import contextlib
 import importlib.util
 import json
 import os
@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from beam_shards.builder.declaration import SETTINGS, Builder, check_names, parameter_types
+from beam_shards.engine.user_code import importing
 from beam_shards.errors import UsageError, choices
 
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None, "null": None}
@@ -43,10 +44,12 @@ def _import_file(file: str) -> ModuleType:
     found = sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
     if name in sys.modules or (found and found.origin != str(path)):
         name = f"builder_{name}"
-    loader = importlib.machinery.SourceFileLoader(name, str(path))
-    module = sys.modules[name] = importlib.util.module_from_spec(importlib.util.spec_from_loader(name, loader))  # type: ignore[arg-type]
-    # Not through a cached .pyc, which misses an edit of the same length within the same second.
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    spec = importing.spec_for(name, importing.Source(str(path), path.read_bytes()))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # What the file prints must not get into the command's own output, which may be JSON.
+    with importing.importing_from_source(), contextlib.redirect_stdout(sys.stderr):
+        assert spec.loader is not None
+        spec.loader.exec_module(module)
     return module
 
 

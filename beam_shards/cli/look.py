@@ -87,9 +87,10 @@ def _first_examples(
 ) -> tuple["Schema", Iterable["Example"]]:
     if re.search(r"\.py(:\w+)?$", dataset):
         from beam_shards.cli.builder_file import load_builder
-        from beam_shards.engine.preview import preview
+        from beam_shards.engine.caller import Caller
+        from beam_shards.engine.preview import preview_for
 
-        examples = preview(load_builder(dataset, assignments), count, split, decode=False)
+        examples = preview_for(Caller.COMMAND, load_builder(dataset, assignments), count, split, decode=False)
         return examples.schema, examples
     if assignments:
         raise UsageError(f"--set is for a builder file, which {storage.redact(dataset)} is not; leave it out")

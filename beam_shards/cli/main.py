@@ -9,6 +9,7 @@ import click
 
 from beam_shards.cli import build, check, clean, export, init, look, pack
 from beam_shards.cli.output import safe_warnings
+from beam_shards.engine.command import exit_despite_threads
 from beam_shards.errors import Error, UsageError, explaining_lost_folder, users_traceback
 from beam_shards.safe_text import safe_message
 
@@ -59,5 +60,8 @@ def run() -> None:
     """The entry point. The process lives only seconds, of which collecting its modules at exit would take a tenth."""
     try:
         main(prog_name="beam-shards", obj=build.OWN_PROCESS)
+    except SystemExit as ending:
+        exit_despite_threads(ending.code if isinstance(ending.code, int) else 1)
+        raise
     finally:
         gc.freeze()

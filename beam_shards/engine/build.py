@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 from beam_shards import storage
 from beam_shards.builder import Builder
-from beam_shards.engine import freshness, versions
+from beam_shards.engine import pool, versions
 from beam_shards.engine.caller import Caller
 from beam_shards.engine.job import Job
 from beam_shards.engine.local import importing_quietly, run_local
-from beam_shards.engine.pool import cores
 from beam_shards.engine.result import BuildResult
 from beam_shards.errors import BuildError, UsageError, VersionError
 from beam_shards.sidecars.manifest import read_manifest, read_provenance
@@ -64,22 +63,22 @@ def build_for(
     beam_args: Sequence[str],
     wait: bool,
     progress: bool = True,
+    reuses_base: bool = True,
 ) -> BuildResult:
-    """Like `build`, with the advice in errors worded for this caller."""
+    """Like `build`, with the advice in errors worded for this caller. Without `reuses_base`, only ids are kept."""
     for name, value in (("workers", workers), ("limit", limit)):
         if value is not None and (not isinstance(value, int) or value < 1):
             raise UsageError(f"{name} is a whole number above 0, not {value!r}")
     beam_args = shlex.split(beam_args) if isinstance(beam_args, str) else list(beam_args)
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--runner", nargs="?")
-    runner = parser.parse_known_args(beam_args)[0].runner or "DirectRunner"
-    local = runner.rpartition(".")[2].lower().removesuffix("runner") in _LOCAL_RUNNERS
+    runner = runner_named_in(beam_args)
+    local = is_local_runner(runner)
     job = Job.of(
         builder,
         out,
         overwrite=overwrite,
         base=base and str(base),
         limit=limit,
+        reuses_base=reuses_base,
         caller=caller,
         runner=runner,
         distributed=not local,
@@ -99,7 +98,7 @@ def build_for(
             if unfinished := run_on_cluster(job, beam_args, workers, wait):
                 return unfinished
         elif not _is_built(job):
-            run_local(job, workers or cores(), beam_args, progress)
+            run_local(job, workers or pool.cores(), beam_args, progress)
     manifest, provenance = (read_manifest(job.store, job.version_path), read_provenance(job.store, job.version_path))
     if manifest is None:
         raise BuildError(f"{runner} finished, but {job.version_path} has no manifest; see the runner's logs")
@@ -108,10 +107,16 @@ def build_for(
     )
 
 
-def _is_built(job: Job) -> bool:
-    """Answer without Beam, and without workers, where the graph would find nothing to do."""
-    if not versions.may_exist(job):
-        return False
-    from beam_shards.engine.plan import Survey
+def runner_named_in(beam_args: Sequence[str]) -> str:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--runner", nargs="?")
+    return parser.parse_known_args(beam_args)[0].runner or "DirectRunner"
 
-    return freshness.is_built(job, Survey.of(job).fingerprint)
+
+def is_local_runner(runner: str) -> bool:
+    return runner.rpartition(".")[2].lower().removesuffix("runner") in _LOCAL_RUNNERS
+
+
+def _is_built(job: Job) -> bool:
+    """Answer without Beam, and with one worker, where the graph would find nothing to do."""
+    return not job.overwrite and versions.may_exist(job) and bool(pool.call_once(job, "is_built"))

@@ -7,20 +7,20 @@ import contextlib
 import gc
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from beam_shards.engine.garbage import collecting_no_garbage
 
 if TYPE_CHECKING:
-    from beam_shards.engine.pool import Pool
+    from beam_shards.engine.pool import Worker
 
 WORKER_ENVIRONMENT = {
     **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "NUMBA", "RAYON")},
     "OPENCV_FOR_THREADS_NUM": "1",
     "TOKENIZERS_PARALLELISM": "false",
     "ARROW_DEFAULT_MEMORY_POOL": "system",  # Its own would keep 40 MB more.
-    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # loky would take a model for a leak, and replace its worker.
 }
 
 # Beam imports each of these that is installed, for connectors that a local graph never uses. They are two thirds
@@ -39,8 +39,10 @@ _UNNEEDED_BY_A_LOCAL_GRAPH = (
     "dill",
 )
 
+_THREAD_GRACE_SECONDS = 1
+
 _is_claimed = False
-_forked: list["Pool"] = []
+_forked: list["Worker"] = []
 
 
 @contextlib.contextmanager
@@ -51,9 +53,16 @@ def claiming_process(workers: int | None, may_fork: bool) -> Iterator[None]:
     """
     global _is_claimed
     _is_claimed = True
-    if not may_fork or workers == 1 or sys.platform != "linux":  # Elsewhere system libraries do not survive a fork.
+    if may_fork and sys.platform == "linux":  # Elsewhere system libraries do not survive a fork.
+        _fork_workers(workers)
+    try:
         yield
-        return
+    finally:
+        while unused := take_forked_worker():
+            unused.kill()
+
+
+def _fork_workers(count: int | None) -> None:
     environment = dict(os.environ)
     os.environ.update(WORKER_ENVIRONMENT)
     with collecting_no_garbage():
@@ -61,20 +70,30 @@ def claiming_process(workers: int | None, may_fork: bool) -> Iterator[None]:
 
         process.stages()
         gc.freeze()
-    if (count := workers or pool.cores()) > 1:
-        _forked.append(pool.Pool(count, fork=True))
+    for _ in range(1 + (count or pool.cores())):  # One more is for the plan.
+        _forked.append(pool.Worker(fork=True))
     os.environ.clear()
     os.environ.update(environment)
-    try:
-        yield
-    finally:
-        if unused := forked_pool():
-            unused.kill()
 
 
-def forked_pool() -> "Pool | None":
-    """Take the pool that was forked for this command, if there is one."""
+def take_forked_worker() -> "Worker | None":
+    """Take one of the workers that were forked for this command, if any is left."""
     return _forked.pop() if _forked else None
+
+
+def exit_despite_threads(status: int) -> None:
+    """Call this as the process ends. Python would wait for ever for a thread that the user's code has left running."""
+
+    def give_up() -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(status)
+
+    if any(not thread.daemon and thread is not threading.main_thread() for thread in threading.enumerate()):
+        timer = threading.Timer(_THREAD_GRACE_SECONDS, give_up)
+        timer.daemon = True
+        timer.start()
 
 
 @contextlib.contextmanager

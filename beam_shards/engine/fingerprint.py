@@ -1,119 +1,87 @@
-"""What a version is built from, in named parts, so that a difference can be named too."""
+"""What a version is built from as far as it is declared, in named parts, so that a difference can be named too.
+
+What the user's code reads is not declared but observed; see `identity/facts.py`.
+"""
 
 import gzip
 import json
-import os
 import platform
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from beam_shards import storage
-from beam_shards.builder import Spec
 from beam_shards.engine import secrets
-from beam_shards.engine.code import CodeReader, digest, library_version
+from beam_shards.engine.caller import Caller
+from beam_shards.engine.identity import observer
+from beam_shards.engine.identity.describe import Describer
+from beam_shards.engine.identity.digests import digest, sealed
+from beam_shards.engine.job import Job
+from beam_shards.engine.user_code.modules import library_version
 from beam_shards.errors import NotFoundError, some
 from beam_shards.sources.base import Catalog
 from beam_shards.storage.listing import find
 
-if TYPE_CHECKING:
-    from beam_shards.engine.job import Job
+OUTPUT_VERSION = 1
+"""Our own part of a fingerprint. Raise it when any build comes to write other bytes. Golden files hold it."""
 
 INPUTS = "build/inputs.json.gz"
 BASE_LABELS = "the label table of the base"
+INPUT_OF = "the input of "
 
 Parts = dict[str, list[str]]
 """For each part its digest, and then its value if that is worth showing."""
 
-_SHAPING_LIBRARIES = ("numpy", "pyarrow", "pillow", "simplejpeg", "cykooz_resizer")
-
-
-@dataclass(frozen=True)
-class Code:
-    """The side of a fingerprint that needs the user's code, and so is taken where the builder is.
-
-    `recipes` has, for each split, a digest of all the code and settings that shape one record.
-    """
-
-    parts: Parts
-    recipes: dict[str, str]
-    own_module: str
-    modules: dict[str, str]
-    libraries: list[str]
-    variables: dict[str, dict[str, Any]]
-
-    @classmethod
-    def of(cls, spec: Spec, own_module: str) -> "Code":
-        reader = CodeReader(own_module)
-        parts = {}
-        for name, value in spec.parameters.items():
-            shown = secrets.shown_parameters(spec)[name]
-            if shown != secrets.HIDDEN:  # Not even a digest of a password is written down.
-                parts[f"parameter {name}"] = [digest(reader.describe(value)), repr(shown)]
-        settings = {
-            "sources": {name: split.source for name, split in spec.splits.items()},
-            "transforms": [split.transforms for split in spec.splits.values()],
-            "features": spec.features and dict(spec.features),
-            "description": spec.description,
-            "sinks": spec.sinks,
-            "shuffle": [split.shuffled for split in spec.splits.values()],
-            "seed": spec.seed,
-            "shard_size": spec.shard_bytes,
-            "num_shards": spec.num_shards,
-        }
-        for name, value in settings.items():
-            parts[f"setting {name}"] = [digest(reader.describe(value)), *[repr(value)] * isinstance(value, int | None)]
-        parts |= {f"code file {name}": [code] for name, code in reader.files.items()}
-        for kind in reader.opaque:
-            parts[f"a {kind} that the code uses (it cannot be compared; make it in setup())"] = [os.urandom(8).hex()]
-        recipes = {}
-        for name, split in spec.splits.items():
-            own = CodeReader(own_module)
-            recipe = own.describe((split, settings["features"], spec.sinks, spec.seed))
-            version = spec.version * ("version" in own.names_read)
-            recipes[name] = digest(recipe, *own.files.values(), version, os.urandom(8) * bool(own.opaque))
-        return cls(parts, recipes, own_module, reader.modules, sorted(reader.libraries), reader.variables)
+_SHAPING_LIBRARIES = ("cykooz_resizer", "numpy", "pillow", "pyarrow", "simplejpeg")
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """`inputs` has the stamps behind the parts that stand for files. `tools` covers libraries and `depends`."""
+    """The declared side of a build. It is taken in a worker, from the job as it arrived there.
+
+    Attributes:
+        parts: Everything that is compared, by name.
+        inputs: The stamps behind the parts that stand for files.
+        recipes: For each split, a digest of the settings and libraries that decide a record's bytes.
+        calls_others_code: Whether a source or a transform holds code that is not ours.
+    """
 
     parts: Parts
     inputs: dict[str, Mapping[str, str]]
-    tools: str
+    recipes: dict[str, str]
+    calls_others_code: bool
 
     @classmethod
-    def of(cls, job: "Job", catalogs: Mapping[str, Catalog], base_labels: Mapping[str, Any]) -> "Fingerprint":
-        spec = job.spec
-        tools = {f"library {name}": [version, version] for name, version in _versions(job.code.libraries)}
+    def of(cls, job: Job, catalogs: Mapping[str, Catalog], base_labels: Mapping[str, Any]) -> "Fingerprint":
         inputs: dict[str, Mapping[str, str]] = {}
-        if spec.depends:
-            listings = [find(path, output=job.dataset_path) for path in spec.depends]
-            inputs["depends"] = {
-                f"{n + 1}: {name}": s for n, found in enumerate(listings) for name, s in found.stamps.items()
-            }
-            tools["depends"] = [digest(json.dumps(inputs["depends"]))]
-        transforms = [transform for split in spec.splits.values() for transform in split.transforms]
-        if stamps := "".join(transform.stamp() for transform in transforms):
-            tools["the tokenizer"] = [digest(stamps)]
-        parts = job.code.parts | tools | {"the limit": [str(job.limit)] * 2}
+        shared = {f"library {name}": [version, version] for name, version in _versions()}
+        # Under the command no script has run, so a variable can differ only as a clock or a process id does.
+        for name, value in job.changed_variables.items() if job.caller is Caller.PYTHON else ():
+            shared[f"variable {name}"] = [sealed(value, job.scope.salt)]
+        if job.spec.depends:
+            listings = enumerate((find(path, output=job.dataset_path) for path in job.spec.depends), 1)
+            inputs["depends"] = {f"{n}: {name}": stamp for n, found in listings for name, stamp in found.stamps.items()}
+            shared["depends"] = [digest(json.dumps(inputs["depends"]))]
+        if stamps := "".join(transform.stamp() for split in job.spec.splits.values() for transform in split.transforms):
+            shared["the tokenizer"] = [digest(stamps)]
+
+        parts = _declared_parts(job) | shared | {"the limit": [str(job.limit)] * 2}
         for name, catalog in catalogs.items():
             if catalog.stamps is None:
-                parts[f"the input of {name} (a source with no stamp= is never taken as current)"] = [job.id]
+                parts[f"{INPUT_OF}{name} (a source with no stamp= is never taken as current)"] = [job.id]
             else:
-                inputs[f"the input of {name}"] = catalog.stamps
-                parts[f"the input of {name}"] = [digest("\0".join(catalog.stamps), "\0".join(catalog.stamps.values()))]
+                inputs[INPUT_OF + name] = catalog.stamps
+                parts[INPUT_OF + name] = [digest("\0".join(catalog.stamps), "\0".join(catalog.stamps.values()))]
         if job.base:
             parts[BASE_LABELS] = [digest(json.dumps(base_labels))]
-        return cls(parts, inputs, digest(json.dumps(tools)))
 
-    @property
-    def digest(self) -> str:
-        return digest(json.dumps(self.parts, sort_keys=True))
+        recipes, describer = {}, Describer(job.scope, job.module_objects)
+        for name, split in job.spec.splits.items():
+            declared = describer.describe((split, dict(job.spec.features or {}), job.spec.sinks, job.spec.seed))
+            recipes[name] = sealed(declared + json.dumps(shared, sort_keys=True), job.scope.salt)
+        others = {module.partition(".")[0] for module in describer.modules} - {"beam_shards", "builtins", "copyreg"}
+        return cls(parts, inputs, recipes, bool(others))
 
     def inputs_file(self) -> bytes:
         return gzip.compress(json.dumps(self.inputs).encode(), 1, mtime=0)
@@ -121,7 +89,7 @@ class Fingerprint:
     def changed_inputs(self, version_path: str) -> dict[str, str]:
         """Say, by part, which files differ from those that a version was built from."""
         try:
-            recorded = json.loads(gzip.decompress(storage.read_bytes(storage.join(version_path, INPUTS))))
+            recorded = json.loads(gzip.decompress(storage.at(version_path).read(storage.join(version_path, INPUTS))))
         except NotFoundError:
             return {}
         changes = {}
@@ -136,18 +104,37 @@ class Fingerprint:
         return changes
 
 
-def _versions(imported: list[str]) -> Iterator[tuple[str, str]]:
-    yield "beam_shards", f"{library_version('beam-shards')}+{_own_source()}"
+def _declared_parts(job: Job) -> Parts:
+    spec, describer = job.spec, Describer(job.scope, job.module_objects)
+
+    def seal(value: Any) -> str:
+        return sealed(describer.describe(value), job.scope.salt)
+
+    parts = {}
+    for name, shown in secrets.shown_parameters(spec).items():
+        parts[f"parameter {name}"] = [seal(spec.parameters[name]), *[repr(shown)] * (shown != secrets.HIDDEN)]
+    settings = {
+        "sources": {name: split.source for name, split in spec.splits.items()},
+        "transforms": [split.transforms for split in spec.splits.values()],
+        "features": spec.features and dict(spec.features),
+        "description": spec.description,
+        "sinks": spec.sinks,
+        "shuffle": [split.shuffled for split in spec.splits.values()],
+        "seed": spec.seed,
+        "shard_size": spec.shard_bytes,
+        "num_shards": spec.num_shards,
+    }
+    for name, value in settings.items():
+        parts[f"setting {name}"] = [repr(value)] * 2 if isinstance(value, int | None) else [seal(value)]
+    parts |= {f"variable {name}": [sealed(value, job.scope.salt)] for name, value in describer.script_globals.items()}
+    observer.note_libraries(describer.modules)
+    return parts
+
+
+def _versions() -> Iterator[tuple[str, str]]:
+    yield "beam_shards", f"output version {OUTPUT_VERSION}"
     yield "python", ".".join(platform.python_version_tuple()[:2])
     yield "zlib", zlib.ZLIB_RUNTIME_VERSION
-    for name in sorted({*_SHAPING_LIBRARIES, *("pillow" if name == "PIL" else name for name in imported)}):
+    for name in _SHAPING_LIBRARIES:
         if version := library_version(name):
             yield name, version
-
-
-@cache
-def _own_source() -> str:
-    """A checkout's version number stays the same from one commit to the next."""
-    root = Path(__file__).parents[1]
-    shaping = (path for path in root.rglob("*.py") if path.relative_to(root).parts[0] not in ("cli", "report"))
-    return digest(*(path.read_bytes() for path in sorted(shaping)))[:8]

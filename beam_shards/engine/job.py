@@ -1,42 +1,71 @@
 """One run of a build."""
 
 import os
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from beam_shards import storage
 from beam_shards.builder import Builder, Spec
 from beam_shards.engine.caller import Caller
-from beam_shards.engine.fingerprint import Code
+from beam_shards.engine.identity.scope import Scope
 from beam_shards.sources.base import Context
+
+
+def working_folder() -> str:
+    """A build of absolute paths needs no working directory, and goes on if that has been deleted."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return "/"
 
 
 @dataclass(frozen=True)
 class Job:
-    """`exclusive` says that no other process is building this version, so that any work found is left over.
+    """A builder's settings, and how they are to be built this time.
 
-    `distributed` says that units may run on many machines, and so get their data through the graph.
+    Attributes:
+        own_module: The module that declares the builder.
+        distributed: Whether units may run on many machines, and so get their data through the graph.
+        exclusive: Whether no other process is building this version, so that any work found is left over.
+        is_template: Whether the graph may be run many times. Each run then takes an `id` of its own.
+        changed_variables: In a worker, what `variables.Receiver.changed` has.
+        module_objects: In a worker, what `variables.Receiver.names` has.
     """
 
     spec: Spec
-    code: Code
+    scope: Scope
+    own_module: str
     builder_name: str
     out: str
     overwrite: bool = False
     base: str | None = None
+    reuses_base: bool = True
     limit: int | None = None
     caller: Caller = Caller.PYTHON
     runner: str = "DirectRunner"
     distributed: bool = False
     exclusive: bool = False
     id: str = field(default_factory=lambda: os.urandom(8).hex())
+    is_template: bool = False
+    changed_variables: Mapping[str, str] = field(default_factory=dict)
+    module_objects: Mapping[int, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, builder: Builder | type[Builder], out: storage.PathLike, **options: Any) -> "Job":
         if isinstance(builder, type) and issubclass(builder, Builder):
             builder = builder()
-        spec, kind = Spec.of(builder), type(builder)
-        return cls(spec, Code.of(spec, kind.__module__), kind.__name__, storage.normalize(out), **options)
+        spec, kind, out = Spec.of(builder), type(builder), storage.normalize(out)
+        file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+        scope = Scope(
+            salt=f"beam_shards {spec.name}",
+            working_folder=working_folder(),
+            builder_folder=os.path.dirname(os.path.abspath(file)) if file else working_folder(),
+            dataset_path=storage.join(out, spec.name),
+            builder_classes=tuple(base.__name__ for base in kind.__mro__ if issubclass(base, Builder)),
+        )
+        return cls(spec, scope, kind.__module__, kind.__name__, out, **options)
 
     @property
     def store(self) -> storage.Store:
@@ -44,7 +73,7 @@ class Job:
 
     @property
     def dataset_path(self) -> str:
-        return storage.join(self.out, self.spec.name)
+        return self.scope.dataset_path
 
     @property
     def version_path(self) -> str:

@@ -7,7 +7,10 @@ ROUNDS = [("Plan", "Produce"), ("Partition", "Sift"), ("Lay out", "Write"), ("Cl
 
 
 class Unit(NamedTuple):
-    """What one worker does alone. Its name is its own within a build, and `weight` is its share of the stage."""
+    """What one worker does alone. Its name is its own within a build, and `weight` is its share of the stage.
+
+    `run` is the id of the job, which a template's workers learn only from its plan.
+    """
 
     stage: str
     name: str
@@ -15,6 +18,7 @@ class Unit(NamedTuple):
     split: str
     args: dict[str, Any]
     weight: int = 0
+    run: str = ""
 
 
 class Baton(NamedTuple):
@@ -24,6 +28,7 @@ class Baton(NamedTuple):
     """
 
     work: str | None
+    run: str = ""
 
 
 def produce_name(split: str, number: int) -> str:

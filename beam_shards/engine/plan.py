@@ -2,63 +2,45 @@
 
 import itertools
 import json
-import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from beam_shards import storage
-from beam_shards.engine import freshness, versions
-from beam_shards.engine.code import digest
+from beam_shards.engine import freshness, resume, versions
+from beam_shards.engine.base_check import reason_for_no_reuse
 from beam_shards.engine.fingerprint import INPUTS, Fingerprint
-from beam_shards.engine.garbage import collecting_no_garbage
+from beam_shards.engine.identity import record
+from beam_shards.engine.identity.digests import digest
 from beam_shards.engine.job import Job
 from beam_shards.engine.layout import shard_count
 from beam_shards.engine.messages import Unit, produce_name
 from beam_shards.engine.pieces import PIECES, Pieces
-from beam_shards.engine.reuse import base_labels
-from beam_shards.engine.sample import SplitSample, listed_labels, sample
+from beam_shards.engine.sample import SplitSample, listed_labels
 from beam_shards.engine.sift import duplicate_key
 from beam_shards.engine.stretches import stretch_starts
+from beam_shards.engine.survey import Survey
 from beam_shards.engine.work import PLAN, Work
 from beam_shards.errors import UsageError
 from beam_shards.features.schema import Schema
 from beam_shards.ragged import Ints, offsets_of
-from beam_shards.sources.base import Catalog, Piece, unit_bytes
+from beam_shards.sources.base import Piece, unit_bytes
 from beam_shards.sources.from_beam import FromBeam
 
 _ENOUGH_UNITS = 32
 
 
-class Survey(NamedTuple):
-    """What listing alone tells of a job."""
-
-    catalogs: dict[str, Catalog]
-    kept_labels: dict[str, list[str]]
-    fingerprint: Fingerprint
-
-    @classmethod
-    def of(cls, job: Job) -> "Survey":
-        with collecting_no_garbage():
-            catalogs = {name: split.source.open(job.context(name)) for name, split in job.spec.splits.items()}
-        kept = base_labels(job.base_path)
-        return cls(catalogs, kept, Fingerprint.of(job, catalogs, kept))
-
-
 def plan(job: Job) -> tuple[Work | None, list[Unit]]:
     """Return the work folder and the units that produce; no folder if the version is up to date."""
-    started, survey = time.time(), Survey.of(job)
-    if freshness.is_built(job, survey.fingerprint):
+    started, survey = time.time(), Survey(job)
+    if freshness.is_built(job, survey):
         return None, []
-    work = Work.of(storage.join(job.staging_path, survey.fingerprint.digest), job.id)
+    schema, samples = survey.run_sample()
+    work = Work.of(storage.join(job.staging_path, survey.work_name()), job.id)
     versions.clear_stale_work(job, work)
-    scratch = work.at("scratch", os.urandom(4).hex())
-    try:
-        schema, samples = sample(job, survey.catalogs, f"{scratch}/sample")
-    finally:
-        work.store.delete_folder(scratch)
+    resume.discard_doubtful_work(job, work)
     splits: dict[str, Any] = {}
     units: list[Unit] = []
     with work.store.create(work.at(PIECES)) as file:
@@ -80,24 +62,36 @@ def plan(job: Job) -> tuple[Work | None, list[Unit]]:
                     )
                 )
             units += [] if direct else own
+            recipe, unit_pieces = _recipe(name, schema, survey.fingerprint), map(pieces.at, groups)
             splits[name] = {
                 "direct": direct,
                 "units": [[unit.args["pieces"], unit.weight] for unit in own],
                 "growth": growth,
                 "labels": {field: sorted(names) for field, names in listed.items()},
                 "ignored": each.catalog.ignored,
-                "recipe": _recipe(job, name, schema, survey.fingerprint),
+                "recipe": recipe,
+                "no_reuse": reason_for_no_reuse(job, survey, name, recipe, unit_pieces),
             }
     work.store.put(work.at(INPUTS), survey.fingerprint.inputs_file())
-    document = {"parts": survey.fingerprint.parts, "kept_labels": survey.kept_labels, "started": started}
+    record.save_listing(work, survey.inputs.table)
+    # A reused record still depends on all that the base's code has read.
+    reuses = survey.base and any(split["no_reuse"] is None for split in splits.values())
+    record.report(work, {**(survey.base.facts if survey.base and reuses else {}), **survey.facts_so_far()})
+    document = {
+        "job": job.id,
+        "parts": survey.fingerprint.parts,
+        "sample": survey.sample_digest,
+        "kept_labels": survey.kept_labels,
+        "started": started,
+    }
     work.save(PLAN, {**document, "schema": schema.to_json(), "splits": splits})
     return work, units
 
 
-def _recipe(job: Job, split: str, schema: Schema, fingerprint: Fingerprint) -> str:
-    """A digest of all but the input that shapes a record. A sample that has changed may settle other names."""
+def _recipe(split: str, schema: Schema, fingerprint: Fingerprint) -> str:
+    """Hash the settings and the schema that decide a record's bytes. Another sample may settle other extensions."""
     features = {name: {**feature.to_json(), "extension": None} for name, feature in schema.items()}
-    return digest(job.code.recipes[split], fingerprint.tools, json.dumps(features))
+    return digest(fingerprint.recipes[split], json.dumps(features))
 
 
 def _cut(job: Job, each: SplitSample, growth: float, scratch: str) -> tuple[Pieces, list[Ints]]:

@@ -16,7 +16,7 @@ from beam_shards.engine.job import Job
 from beam_shards.engine.messages import Unit
 from beam_shards.engine.pieces import Pieces, load_pieces
 from beam_shards.engine.receipts import Receipt
-from beam_shards.engine.reuse import Base, origins_of
+from beam_shards.engine.reuse import Base, group_origins, origins_of
 from beam_shards.engine.secrets import scrubber
 from beam_shards.engine.spill import Run, Spiller
 from beam_shards.engine.stretches import stretch_starts
@@ -26,13 +26,51 @@ from beam_shards.features.statistics import Statistics, merge
 from beam_shards.formats import example
 from beam_shards.formats.records import Records
 from beam_shards.ragged import Array, Ragged
-from beam_shards.sources.base import Piece
+from beam_shards.sources.base import Context, Piece
 from beam_shards.tally import Reject, Tally
 
 ROW_BITS = 40
 """A record's position in its split is its unit's number, and then so many bits for its row."""
 
 _HOPELESS_REJECTS = 1000
+
+
+def made_from(
+    job: Job,
+    split: str,
+    schema: Schema,
+    pieces: Sequence[Piece],
+    context: Context,
+    tally: Tally,
+    limit: int | None = None,
+) -> Iterator[Records]:
+    """Read some pieces, transform their examples, and yield those that pass every check."""
+    spec = job.spec
+
+    def read() -> Iterator[Batch]:
+        for batch in counted(spec.splits[split].source.read(pieces, context), tally, limit):
+            stop_if_hopeless(spec, split, tally, _HOPELESS_REJECTS)
+            yield batch
+
+    for batch in transformed(spec, split, spec.features or {}, read(), tally):
+        if len(batch) and len(records := checked(spec, schema, batch, tally)):
+            yield records
+
+
+def is_worth_reusing(job: Job, split: str) -> bool:
+    """Say whether a stream's records are kept for a later build. With no transform, reading the input is as quick."""
+    return bool(job.spec.splits[split].transforms) and not job.spec.splits[split].dedup and not job.limit
+
+
+def transformed_together(job: Job, split: str, pieces: list[Piece]) -> list[list[Piece]]:
+    """Return a unit's pieces in the groups that pass the transforms as one, and that are reused as one."""
+    transforms = job.spec.splits[split].transforms
+    if any(transform.spans_pieces for transform in transforms):
+        return [pieces]
+    if all(transform.independent for transform in transforms):
+        return [[piece] for piece in pieces] if is_worth_reusing(job, split) else [pieces]
+    starts = stretch_starts(Pieces(pieces), np.arange(len(pieces))).tolist()
+    return [pieces[start:stop] for start, stop in itertools.pairwise([*starts, len(pieces)])]
 
 
 class Producer:
@@ -42,42 +80,25 @@ class Producer:
         self._job, self._work, self._unit, self._schema = job, work, unit, schema
         self._split = job.spec.splits[unit.split]
         self._context = dataclasses.replace(job.context(unit.split), delivered=delivered)
-        self._recipe = work.load(PLAN)["splits"][unit.split]["recipe"]
-        self._base = Base.of(job.base_path, unit.split, job.id)
+        planned = work.load(PLAN)["splits"][unit.split]
+        self._recipe = planned["recipe"]
+        self._base = None if planned["no_reuse"] else Base.of(job.base_path, unit.split, job.id)
         self._tally = Tally()
         self._tallies: list[list[Any]] = []
         self._reused = 0
 
     def __iter__(self) -> Iterator[tuple[Records, Array]]:
         pieces = load_pieces(self._split.source, self._work, self._unit.args["pieces"])
-        transforms = self._split.transforms
         if self._split.by_listing:
             return self._by_example(pieces)
-        worth_reusing = transforms and not self._split.dedup and not self._job.limit
-        if any(transform.spans_pieces for transform in transforms):
-            groups = [pieces]
-        elif all(transform.independent for transform in transforms):
-            groups = [[piece] for piece in pieces] if worth_reusing else [pieces]
-        else:
-            starts = stretch_starts(Pieces(pieces), np.arange(len(pieces))).tolist()
-            groups = [pieces[start:stop] for start, stop in itertools.pairwise([*starts, len(pieces)])]
-        if worth_reusing:
+        groups = transformed_together(self._job, self._unit.split, pieces)
+        if is_worth_reusing(self._job, self._unit.split):
             return self._by_group(groups)
         return ((records, np.zeros(len(records), np.uint64)) for group in groups for records in self._made(group))
 
     def _made(self, pieces: Sequence[Piece]) -> Iterator[Records]:
-        spec, tally = self._job.spec, self._tally
-        read: Iterable[Batch] = counted(
-            self._split.source.read(pieces, self._context), tally, self._unit.args.get("limit")
-        )
-        for batch in transformed(spec, self._unit.split, spec.features or {}, self._watched(read), tally):
-            if len(batch) and len(records := checked(spec, self._schema, batch, tally)):
-                yield records
-
-    def _watched(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        for batch in batches:
-            stop_if_hopeless(self._job.spec, self._unit.split, self._tally, _HOPELESS_REJECTS)
-            yield batch
+        limit = self._unit.args.get("limit")
+        return made_from(self._job, self._unit.split, self._schema, pieces, self._context, self._tally, limit)
 
     def _by_example(self, pieces: list[Piece]) -> Iterator[tuple[Records, Array]]:
         origins = origins_of([piece.stamp for piece in pieces], self._recipe)
@@ -93,8 +114,7 @@ class Producer:
                 yield records, np.array([by_key[key] for key in records.keys.to_texts()], np.uint64)
 
     def _by_group(self, groups: list[list[Piece]]) -> Iterator[tuple[Records, Array]]:
-        stamps = [[piece.stamp for piece in group] for group in groups]
-        origins = origins_of([None if None in each else repr(each) for each in stamps], self._recipe)
+        origins = group_origins(groups, self._recipe)
         tally = self._tally
         for group, origin in zip(groups, origins, strict=True):
             read, made, filtered = tally.read, tally.made, Counter(tally.filtered)

@@ -12,6 +12,7 @@ from beam_shards import storage
 from beam_shards.audit.leaks import Leak, find_leaks
 from beam_shards.engine import secrets, versions
 from beam_shards.engine.fingerprint import INPUTS
+from beam_shards.engine.identity import facts, record
 from beam_shards.engine.job import Job
 from beam_shards.engine.layout import LAID_OUT, SCHEMA
 from beam_shards.engine.messages import Unit
@@ -47,6 +48,8 @@ def claim(job: Job, work: Work, written: dict[str, Receipt]) -> list[Unit]:
     """Claim the version for the winning files, and return the units that move them."""
     totals = {name: add_up([earlier, written[name]]) for name, earlier in work.load(LAID_OUT).items()}
     counts = {name: _counts(name, total) for name, total in totals.items()}
+    # A trial reads little of its input, and is not worth hashing all of it.
+    observed = record.finish(work, job.scope, is_one_machine=not job.distributed, hashes_inputs=job.limit is None)
     refuse_rejects(job, work, totals, counts)
     for name, count in counts.items():
         if not count["written"]:
@@ -67,7 +70,8 @@ def claim(job: Job, work: Work, written: dict[str, Receipt]) -> list[Unit]:
     documents = stock.sidecars(manifest, schema)
     manifest["sidecars"] = [describe_file(path, data) for path, data in documents.items()]
     documents |= {tallies_path(name): json.dumps(total["tallies"]).encode() for name, total in totals.items()}
-    documents[BUILD] = to_json_bytes(_provenance(job, work, totals, _leaks(job, schema, totals)))
+    documents[record.OBSERVED] = observed.to_bytes()
+    documents[BUILD] = to_json_bytes(_provenance(job, work, totals, _leaks(job, schema, totals), observed.facts))
     folder = work.at("final", os.urandom(4).hex())
     for path, data in documents.items():
         work.store.put(storage.join(folder, path), data)
@@ -126,7 +130,9 @@ def _leaks(job: Job, schema: Schema, totals: dict[str, Receipt]) -> list[Leak]:
     )
 
 
-def _provenance(job: Job, work: Work, totals: dict[str, Receipt], leaks: list[Leak]) -> dict[str, Any]:
+def _provenance(
+    job: Job, work: Work, totals: dict[str, Receipt], leaks: list[Leak], seen: facts.Facts
+) -> dict[str, Any]:
     plan, parameters = work.load(PLAN), job.spec.parameters
     scrub = secrets.scrubber(parameters)
     splits = {
@@ -135,6 +141,8 @@ def _provenance(job: Job, work: Work, totals: dict[str, Receipt], leaks: list[Le
             "left_out_fields": sorted(total["left_out"]),
             "filtered_by": total["filtered"],
             "reused_records": total["reused"],
+            "no_reuse": plan["splits"][name]["no_reuse"],
+            "recipe": plan["splits"][name]["recipe"],
             "units": total["units"],
             "resumed_units": total.get("resumed", 0),
         }
@@ -153,4 +161,11 @@ def _provenance(job: Job, work: Work, totals: dict[str, Receipt], leaks: list[Le
         "splits": splits,
         "leaks": leaks,
         "parts": plan["parts"],
+        "sample": plan["sample"],
+        # For `diff`. All that was observed is in a file of its own, as it may be long.
+        "code": {
+            name: [value] * (1 + name.startswith(facts.LIBRARY))
+            for name, value in sorted(seen.items())
+            if name.startswith((facts.CODE, facts.LIBRARY))
+        },
     }

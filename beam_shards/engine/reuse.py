@@ -20,6 +20,7 @@ from beam_shards.formats.records import Records
 from beam_shards.loading import open_split, open_version
 from beam_shards.ragged import Array, Ints, Ragged
 from beam_shards.sidecars.manifest import read_schema
+from beam_shards.sources.base import Piece
 
 UNKNOWN = 0
 """The origin of a record whose input has no stamp."""
@@ -36,6 +37,11 @@ def tallies_path(split: str) -> str:
 def origins_of(stamps: Sequence[str | None], recipe: str) -> Array:
     hashes = Ragged.of_bytes([f"{recipe}{stamp}".encode(errors="backslashreplace") for stamp in stamps]).hashes()
     return np.where([stamp is not None for stamp in stamps], hashes, np.uint64(UNKNOWN))
+
+
+def group_origins(groups: Sequence[Sequence[Piece]], recipe: str) -> Array:
+    stamps = [[piece.stamp for piece in group] for group in groups]
+    return origins_of([None if None in each else repr(each) for each in stamps], recipe)
 
 
 def base_labels(path: str | None) -> dict[str, list[str]]:

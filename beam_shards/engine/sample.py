@@ -12,17 +12,15 @@ from beam_shards.engine.check import checked, counted, rejects_error, stop_if_ho
 from beam_shards.engine.inference import infer_features
 from beam_shards.engine.job import Job
 from beam_shards.engine.pieces import Pieces
-from beam_shards.engine.undo import undoing
 from beam_shards.errors import BuildError, SchemaError, choices
 from beam_shards.features.base import Feature, Stored, to_list
 from beam_shards.features.schema import Schema
 from beam_shards.formats.records import Records
 from beam_shards.ragged import Ints, Ragged
 from beam_shards.sources.base import Catalog
-from beam_shards.sources.combine import common_hints, leaves
+from beam_shards.sources.combine import common_hints
 from beam_shards.sources.from_beam import FromBeam
 from beam_shards.tally import Tally
-from beam_shards.transforms.functions import Calls
 
 _MEASURED = 16
 _INFERRED_FROM = 128
@@ -148,9 +146,7 @@ def empty_split(name: str, read: int) -> BuildError:
 def sample(job: Job, catalogs: Mapping[str, Catalog], scratch: str) -> tuple[Schema, dict[str, SplitSample]]:
     """Return the schema, in which labels may still be open, and the checked samples."""
     samples = {name: SplitSample(job, name, catalog, f"{scratch}/{name}") for name, catalog in catalogs.items()}
-    callers = [part for split in job.spec.splits.values() for part in (*leaves(split.source), *split.transforms)]
-    with undoing([caller.prepared() for caller in callers if isinstance(caller, Calls)], job.code.own_module):
-        schema = _settle(job, samples)
+    schema = _settle(job, samples)
     for each in samples.values():
         del each.batches  # It refers back to its sample, whose listing would then wait for the garbage collector.
     return schema, samples

@@ -98,7 +98,7 @@ def shown_parameters(spec: Spec) -> dict[str, Any]:
     """
     public = [setting.text for setting in built_in_settings(spec) if not setting.is_credential]
     taken = {text for setting in public for text in _with_folders(setting)}
-    scrub, choices = scrubber(spec.parameters), getattr(spec, "choices", ())
+    scrub, choices = scrubber(spec.parameters), spec.choices
 
     def shown(name: str, value: Any) -> Any:
         value = value.item() if isinstance(value, np.number | np.bool_) else value

@@ -2,15 +2,14 @@
 
 import contextlib
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
-from beam_shards.engine import pool, process
-from beam_shards.engine.command import forked_pool
+from beam_shards.engine import pool
 from beam_shards.engine.job import Job
 from beam_shards.engine.messages import ROUNDS, Unit
-from beam_shards.engine.parcel import Parcel
 from beam_shards.engine.progress import Bar
 from beam_shards.errors import BuildError
 from beam_shards.sources.from_beam import FromBeam
@@ -18,21 +17,18 @@ from beam_shards.sources.from_beam import FromBeam
 _EARLY_UNITS_A_WORKER = 16
 
 
-class Workers:
-    """Does the work in line, as on a cluster, where the runner's own workers call this."""
+class Workers(ABC):
+    """What the graph's steps call. Each method stands for the function of its name in `stages.py`."""
 
-    def __init__(self, parcel: Parcel) -> None:
-        self._parcel = parcel
-
-    def lay(self, round: int, results: Iterable[Any]) -> list[Any]:
-        return list(process.stages().lay(self._parcel.open(), round, results))
+    @abstractmethod
+    def lay(self, round: int, results: Iterable[Any]) -> list[Any]: ...
 
     def scatter(self, unit: Unit) -> Iterator[tuple[str, bytes]]:
-        yield from process.stages().scatter(self._parcel.open(), unit)
+        raise NotImplementedError("only a cluster sends spills through the graph")
 
+    @abstractmethod
     def submit(self, unit: Unit, delivered: Iterable[Any]) -> list[Any]:
         """Start a unit, and return the results of any that have finished."""
-        return list(process.stages().run(self._parcel.open(), unit, delivered))
 
     def drain(self) -> list[Any]:
         """Wait for the units that are still running, and return their results."""
@@ -63,11 +59,9 @@ class LocalWorkers(Workers):
         job, bar, count = self._job, self._bar, self._count
         self._live[job.id] = self
         try:
-            run = (forked_pool() or pool.Pool(count)).running if count > 1 else pool.in_line
-            with run(job, bar) as self._start:
-                if count > 1:
-                    self._early[0] = self._start("lay", 0, [])
-                    self._head_start.start()
+            with pool.running(job, count, bar) as self._start:
+                self._early[0] = self._start("lay", 0, [])
+                self._head_start.start()
                 yield
         finally:
             del self._live[job.id]
@@ -99,11 +93,10 @@ class LocalWorkers(Workers):
     def _noting_errors(self) -> Iterator[None]:
         try:
             yield
-        except BrokenExecutor as error:
+        except pool.WorkerDiedError as error:
             self.error = self.error or BuildError(
-                "a worker process died, perhaps for lack of memory, and nothing was published; run the same build "
-                f"again to go on from the finished work, if need be with a lower {self._job.caller.option('workers')}"
-                f"\n({error})"
+                f"{error}, perhaps for lack of memory, and nothing was published; run the same build again to go on "
+                f"from the finished work, if need be with a lower {self._job.caller.option('workers')}"
             )
             raise
         except BaseException as error:

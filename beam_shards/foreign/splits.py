@@ -5,6 +5,7 @@ import warnings
 
 from beam_shards import storage
 from beam_shards.errors import NotFoundError, choices, some
+from beam_shards.safe_text import safe_message
 from beam_shards.storage.listing import File
 from beam_shards.storage.urls import split_query
 
@@ -37,7 +38,7 @@ def of_split(path: str, root: str, files: list[File], split: str | None) -> tupl
         return files, name
     if word in splits:
         if unnamed:
-            left = some((file.name for file in unnamed), 3)
+            left = safe_message(some((file.name for file in unnamed), 3))
             warnings.warn(f"{left}: left out of {name!r}, as no split is in the name; see split='all'", stacklevel=2)
         return splits[word], name
     own_word = re.compile(rf"(?<![a-z]){re.escape(name)}(?![a-z])", re.I)

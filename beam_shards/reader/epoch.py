@@ -1,6 +1,7 @@
 """One epoch of batches from a cursor on: where records, plan, cursor and decoding meet."""
 
 import itertools
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
@@ -80,6 +81,7 @@ class Epoch(ABC):
     def _stand_in(self, number: int, decoding: Decoding) -> DecodedRows:
         for decoded in self._candidates(number, decoding):
             if decoded.keys:
+                warnings.warn("skipping: a whole batch is damaged, so sound examples are repeated for it", stacklevel=2)
                 return decoded
         raise CorruptDataError("every example is damaged; ds.skipped has the reasons")
 

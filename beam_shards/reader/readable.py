@@ -19,6 +19,7 @@ from beam_shards.reader.epoch import Epoch
 from beam_shards.reader.options import BatchOptions
 from beam_shards.reader.randomness import PinnedEpoch
 from beam_shards.reader.records.base import OnDamage, Read, Skipped
+from beam_shards.safe_text import safe_message
 from beam_shards.transforms.base import Step, Transform
 from beam_shards.transforms.functions import Filter, Map
 
@@ -58,7 +59,7 @@ class Readable(ABC):
         new = [entry for entry in skipped if entry not in self._skipped]
         self._skipped.update(dict.fromkeys(new))
         for reason in {entry.shard: entry.reason for entry in new}.values():
-            warnings.warn(f"skipping: {reason}", stacklevel=2)
+            warnings.warn(safe_message(f"skipping: {reason}"), stacklevel=2)
 
     @property
     def on_damage(self) -> OnDamage:

@@ -13,6 +13,8 @@ from beam_shards.sidecars import stock
 from beam_shards.sidecars.manifest import REJECTED, Manifest, Version, read_schema
 from beam_shards.sizes import format_size
 
+_OTHERS_WERE_MADE_AGAIN = "the others are from input that is new or changed, or that had a reject or has no stamp"
+
 
 def lines(result: BuildResult) -> Iterator[str]:
     path, manifest = storage.redact(str(result.path)), result.manifest
@@ -58,7 +60,9 @@ def notes(result: BuildResult) -> Iterator[str]:
             yield f"{name}: resumed, and reused {about['resumed_units']:,} of {about['units']:,} units of work"
         if result.provenance["base"]:
             written = manifest["splits"][name]["counts"]["written"]
-            yield f"{name}: reused {about['reused_records']:,} of {written:,} records from {result.provenance['base']}"
+            reused, cause = about["reused_records"], about["no_reuse"] or _OTHERS_WERE_MADE_AGAIN
+            line = f"{name}: reused {reused:,} of {written:,} records from {result.provenance['base']}"
+            yield line if reused == written else f"{line}; {cause}"
         if about["ignored_files"]:
             yield f"{name}: ignored {about['ignored_files']:,} file(s) that are hidden or of another kind"
         if about["left_out_fields"]:

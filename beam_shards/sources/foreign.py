@@ -140,7 +140,7 @@ def _scan_whole(layout: Layout, file: File) -> Iterator[Chunk | Loss]:
 
 def read_pieces(pieces: Sequence[Piece], prefix_keys: bool) -> Iterator[Batch]:
     for path, alike in itertools.groupby((piece.data for piece in pieces), lambda data: data["reading"]):
-        reading = Reading.from_json(json.loads(storage.read_bytes(path)))
+        reading = Reading.from_json(json.loads(storage.at(path).read(path)))
         for data in alike:
             file = File(*data["file"])
             for item in _items(reading.layout, file, data):

@@ -1,5 +1,6 @@
 """What the sources share whose examples are whole files, named by a listing."""
 
+import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -70,5 +71,7 @@ def _contents(store: storage.Store, paths: Sequence[str], listed_bytes: int) -> 
         for path in paths:
             ends.append(ends[-1] + store.read_into(path, 0, room[ends[-1] :]))
         if ends[-1] <= listed_bytes:
-            return Ragged.of_offsets(out, np.array(ends))
+            contents = Ragged.of_offsets(out, np.array(ends))
+            sys.audit(storage.INPUTS_EVENT, paths, contents)  # They are hashed now, and need not be read again.
+            return contents
     return Ragged.of_bytes(store.read_each(paths))

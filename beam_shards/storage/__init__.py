@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,9 +11,27 @@ from beam_shards.storage.base import Entry, Store
 from beam_shards.storage.local import LocalStore
 from beam_shards.storage.urls import is_web, redact, split_query
 
-__all__ = ["Entry", "PathLike", "Store", "at", "is_remote", "join", "normalize", "read_bytes", "redact"]
+__all__ = [
+    "INPUTS_EVENT",
+    "READ_EVENT",
+    "Entry",
+    "PathLike",
+    "Store",
+    "at",
+    "is_remote",
+    "join",
+    "normalize",
+    "read_bytes",
+    "redact",
+]
 
 PathLike = str | os.PathLike[str]
+
+READ_EVENT = "beam_shards.read_bytes"
+"""The audit event for a file that is read for the user's code. Its argument is the path."""
+
+INPUTS_EVENT = "beam_shards.read_inputs"
+"""The audit event for local input files that a source has read whole. It has their paths, and their contents."""
 
 _LOCAL = LocalStore()
 # Imported on first use: each vendor's SDK takes a good part of a second to load.
@@ -60,4 +79,5 @@ def join(folder: str, *names: str) -> str:
 def read_bytes(path: PathLike) -> bytes:
     """Return the content of a local, `gs://`, `s3://` or `https://` file."""
     text = normalize(path)
+    sys.audit(READ_EVENT, text if is_remote(text) else os.path.expanduser(os.fspath(path).removeprefix("file://")))
     return at(text).read(text)

@@ -1,8 +1,10 @@
 """Find the files that a folder, a glob or a brace pattern names."""
 
+import contextlib
+import contextvars
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -62,12 +64,31 @@ def glob_regex(pattern: str) -> re.Pattern[str]:
     return re.compile("".join(map(translate, _GLOB_TOKEN.findall(pattern))) + r"\Z", re.I | re.DOTALL)
 
 
+Restamp = Callable[[list[File]], list[File]]
+
+_restamp: contextvars.ContextVar[Restamp | None] = contextvars.ContextVar("restamp", default=None)
+
+
+@contextlib.contextmanager
+def restamped_by(restamp: Restamp) -> Iterator[None]:
+    """Pass the files of each listing through a function, which may give them the stamps of equal, earlier files."""
+    token = _restamp.set(restamp)
+    try:
+        yield
+    finally:
+        _restamp.reset(token)
+
+
 def find(pattern: storage.PathLike, *, output: str | None = None, options: Mapping[str, Any] | None = None) -> Listing:
     """List one file, all below a folder, or what matches a pattern; never nothing.
 
     Files in the folder `output`, and in any built dataset below the root, are left out.
     """
-    path = storage.normalize(pattern)
+    found, restamp = _find(storage.normalize(pattern), output, options), _restamp.get()
+    return found._replace(files=restamp(found.files)) if restamp else found
+
+
+def _find(path: str, output: str | None, options: Mapping[str, Any] | None) -> Listing:
     store = storage.at(path, options)
     base, query = split_query(path)
     root, rest = _split_root(store, base)

@@ -177,15 +177,15 @@ print(seen[2:], "apache_beam" in sys.modules)
 def test_the_graph_does_not_grow_with_splits_or_files(tmp_path):
     import apache_beam as beam
 
+    from beam_shards.engine.cluster.workers import ClusterWorkers
     from beam_shards.engine.graph import attach
     from beam_shards.engine.job import Job
     from beam_shards.engine.parcel import Parcel
-    from beam_shards.engine.workers import Workers
 
     def steps(splits):
         job = Job.of(Data(sources={f"s{n}": bs.ImageFolder("unlisted") for n in range(splits)}), tmp_path)
         pipeline = beam.Pipeline("FnApiRunner", argv=[])
-        attach(pipeline, job, Workers(Parcel.of(job)))
+        attach(pipeline, job, ClusterWorkers(Parcel.of(job)))
         return len(pipeline.to_runner_api().components.transforms)
 
     assert steps(120) == steps(1)

@@ -17,11 +17,10 @@ import psutil
 import pytest
 
 import beam_shards as bs
-from beam_shards.engine import freshness, stages
+from beam_shards.engine import stages
 from beam_shards.engine.cleaning import clean
 from beam_shards.engine.job import Job
 from beam_shards.engine.messages import ROUNDS, Unit
-from beam_shards.engine.plan import Survey
 from beam_shards.report.description import describe
 from beam_shards.storage.local import LocalStore
 from tests.engine.power import Disk, restore
@@ -331,7 +330,7 @@ def test_of_two_builds_at_once_one_wins_whole_and_the_other_is_told(tmp_path, lo
         for round in range(loser_has_done, len(ROUNDS)):
             messages = stages.lay(loser, round, results)
             results = [r for m in messages for r in (stages.run(loser, m) if isinstance(m, Unit) else [m])]
-    assert freshness.is_built(winner, Survey.of(winner).fingerprint)
+    assert stages.is_built(winner)
     assert bs.verify(tmp_path / "data").ok
     assert {example["text"][0] for example in bs.load(tmp_path / "data")} == {"0"}
 

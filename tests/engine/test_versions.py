@@ -1,6 +1,5 @@
 import functools
 import gzip
-import importlib
 import json
 import os
 import re
@@ -15,7 +14,8 @@ from click.testing import CliRunner
 import beam_shards as bs
 from beam_shards.audit import compare
 from beam_shards.cli.main import main
-from beam_shards.engine.code import CodeReader
+from beam_shards.engine.identity.describe import Describer
+from beam_shards.engine.identity.scope import Scope
 from tests.support import build, cli, image_folder, picture, published, rows, write_files
 
 BUILDER = """
@@ -82,26 +82,6 @@ def test_a_rebuild_is_up_to_date_or_names_what_differs(tmp_path):
     assert published(root / "out/pictures/1.0.0") == before
 
 
-LIMIT = 1
-
-
-def capped(example):
-    return {"n": min(example["n"], LIMIT)}
-
-
-def test_values_that_a_function_reaches_are_part_of_the_fingerprint(tmp_path, monkeypatch):
-    def adding(amount):
-        return bs.Map(lambda example: {"n": example["n"] + amount})
-
-    build(tmp_path, [{"n": 5}], transforms=[adding(1), bs.Map(capped)])
-    assert build(tmp_path, [{"n": 5}], transforms=[adding(1), bs.Map(capped)]).up_to_date
-    with pytest.raises(bs.VersionError, match="transforms"):
-        build(tmp_path, [{"n": 5}], transforms=[adding(2), bs.Map(capped)])
-    monkeypatch.setitem(globals(), "LIMIT", 2)
-    with pytest.raises(bs.VersionError, match="code file"):
-        build(tmp_path, [{"n": 5}], transforms=[adding(1), bs.Map(capped)])
-
-
 def test_another_library_version_is_named(tmp_path, monkeypatch):
     build(tmp_path, [{"n": 1}])
     monkeypatch.setattr("beam_shards.engine.fingerprint.library_version", lambda name: "0.1")
@@ -154,7 +134,7 @@ def test_credentials_reach_no_file(tmp_path, monkeypatch):
     written = b"".join(gzip.decompress(p.read_bytes()) if p.suffix == ".gz" else p.read_bytes() for p in files)
     assert b"refused <hidden>" in written
     assert [secret for secret in secrets if secret.encode() in written] == []
-    assert "example.com" in result.provenance["parameters"]["url"]
+    assert result.provenance["parameters"]["url"] == "<hidden>"
 
 
 def logged(log):
@@ -182,7 +162,8 @@ def test_an_incremental_build_equals_a_full_one_with_the_same_labels(tmp_path, s
     (root / "cow/5.jpg").unlink()
     (tmp_path / "log").unlink()
     result = build(tmp_path / "out", **settings, features=features(), version="2.0.0", base="1.0.0")
-    assert len((tmp_path / "log").read_text().split()) == 16 + 2  # The sample, and what changed.
+    calls = len((tmp_path / "log").read_text().split())
+    assert calls == 16 + (8 if step == "FlatMap" else 16) + 2  # The sample, a probe of the base, and the changes.
     assert result.provenance["splits"]["train"]["reused_records"] == result.counts["train"]["written"] * 58 // 60
     shutil.rmtree(tmp_path / "out/data/1.0.0")
     full = build(tmp_path / "full", **settings, features=features(["bee", "cow", "ant"]), version="2.0.0")
@@ -239,7 +220,7 @@ def test_diff_needs_only_the_indexes(tmp_path, monkeypatch, records_a_pass):
 
 
 def digest_of(value):
-    return CodeReader(__name__).describe(value)
+    return Describer(Scope("", "/", "/", "/out", ())).describe(value)
 
 
 def test_values_that_plain_pickling_would_miss_are_told_apart():
@@ -259,10 +240,7 @@ def test_values_that_plain_pickling_would_miss_are_told_apart():
         (tagged(1), tagged(2)),
     ]:
         assert digest_of(first) != digest_of(second)
-    readers = [CodeReader(__name__) for _ in versioned]
-    for reader, kind in zip(readers, versioned, strict=True):
-        reader.describe(kind)
-    assert readers[0].files != readers[1].files
+    assert digest_of(versioned[0]) != digest_of(versioned[1])
 
 
 def test_equal_tensors_are_equal_wherever_they_lie():
@@ -278,27 +256,11 @@ def test_values_that_refer_to_each_other_are_described_once():
     assert len(digest_of(nodes)) == 32
 
 
-def test_an_object_that_cannot_be_seen_into_is_never_current(tmp_path):
+def test_an_object_that_cannot_be_sent_is_refused_with_any_number_of_workers(tmp_path):
     database = sqlite3.connect(":memory:")
     transforms = [bs.Map(lambda _: {"n": database.execute("select 1").fetchone()[0]})]
-    build(tmp_path, [{}], transforms=transforms)
-    with pytest.raises(bs.VersionError, match="Connection"):
-        build(tmp_path, [{}], transforms=transforms)
-
-
-def test_a_setting_changed_in_a_helper_module_counts_and_reaches_the_workers(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(write_files(tmp_path, {"own_config.py": "SCALE = 1\n"}))
-    config = importlib.import_module("own_config")
-    monkeypatch.setitem(globals(), "CONFIG", config)
-    transforms = [bs.Map(lambda _: {"n": CONFIG.SCALE})]
-    config.SCALE = 2
-    assert bs.load(build(tmp_path, [{}], transforms=transforms, workers=2).path)[0]["n"] == 2
-    config.SCALE = 3
-    with pytest.raises(bs.VersionError):
-        build(tmp_path, [{}], transforms=transforms)
-
-
-CONFIG = None
+    with pytest.raises(bs.UsageError, match=r"Connection.*setup\(\)"):
+        build(tmp_path, [{}], transforms=transforms, isolated=True)
 
 
 def test_records_that_hold_the_version_are_not_reused(tmp_path):

@@ -195,3 +195,11 @@ def test_ranks_of_a_stream_take_equal_steps_though_a_whole_batch_is_lost(serve):
     ds = bs.load(serve(shards_that_share_keys()), on_error="warn")
     ranks = [[batch["__key__"][0] for batch in ds.batches(1, rank=rank, world_size=2, steps=3)] for rank in (0, 1)]
     assert ranks == [list("012"), list("002")]
+
+
+def test_a_trainer_that_begins_a_stream_before_naming_a_later_epoch_is_told_to_pass_steps(serve):
+    loader = bs.load(serve(counting(2))).to_torch(4, shuffle=True)
+    next(running := iter(loader))
+    loader.sampler.set_epoch(2)
+    with pytest.raises(bs.UsageError, match="pass steps="):
+        next(running)

@@ -219,3 +219,11 @@ def test_nullable_numbers_and_decimals_come_as_tensors(tmp_path, adapter, mapped
     assert (second["ids"], second["ids_length"], first["ids_present"]) == ([[1, 2], [3, 0]], [2, 1], [False] * 2)
     assert (first["price"], second["price"], second["price_present"]) == ([0, 0], [12.25, 0], [True, False])
     assert (first["cost"], second["costs"]) == ([12.25] * 2, [[12.25, 12.25], [12.25, 0]])
+
+
+def test_set_epoch_gives_to_tf_the_restored_rest_even_if_a_look_has_drawn_all_of_it(rows):
+    data = bs.load(rows).to_tf(4, shuffle=True)
+    data.load_state_dict(data.state_dict(steps=5))
+    list(data)
+    data.set_epoch(0)
+    assert [numbers(data), numbers(data)] == [epoch_of(rows, 0)[5:], epoch_of(rows, 1)]

@@ -12,7 +12,7 @@ from beam_shards import storage
 from beam_shards.engine.cluster import exposure, failures, needs
 from beam_shards.engine.cluster.rehearsal import rehearse
 from beam_shards.engine.cluster.runners import Runner
-from beam_shards.engine.code import digest
+from beam_shards.engine.identity.digests import digest
 from beam_shards.engine.job import Job
 from beam_shards.engine.parcel import Parcel
 from beam_shards.engine.result import BuildResult

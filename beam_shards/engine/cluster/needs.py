@@ -10,6 +10,7 @@ from typing import Any
 from beam_shards import storage
 from beam_shards.engine.cluster.wheel import project_name
 from beam_shards.engine.job import Job
+from beam_shards.engine.parcel import Parcel
 from beam_shards.features.audio import Audio
 
 _HUB_USERS = ("HuggingFace", "Tokenize")  # What looks like a path in these may be a name on the Hub.
@@ -66,8 +67,8 @@ def extras(job: Job) -> set[str]:
 
 def other_libraries(job: Job, required: Collection[str]) -> list[str]:
     """Return the installed libraries that the builder imports, and that these requirements do not name."""
-    if not job.code.libraries:
+    if not (libraries := Parcel.of(job).libraries):
         return []
     owners = importlib.metadata.packages_distributions()
     known = set(map(project_name, required))
-    return [name for name in job.code.libraries if name in owners and not known & set(map(project_name, owners[name]))]
+    return [name for name in libraries if name in owners and not known & set(map(project_name, owners[name]))]

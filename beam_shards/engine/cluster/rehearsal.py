@@ -1,6 +1,5 @@
 """Try the job as a worker would, in a clean process, before any machine is started for it."""
 
-import dataclasses
 import os
 import pickle
 import subprocess
@@ -55,39 +54,34 @@ def rehearse(parcel: Parcel, look_at_version: bool, shares_files: bool) -> bool:
     return outcome == _BUILT
 
 
-def _outcome(parcel: Parcel, look_at_version: bool, scratch: str) -> str:
+def _outcome(parcel: Parcel, look_at_version: bool) -> str:
     try:
-        job = parcel.open()
+        opened = parcel.open()
     except BuildError as error:
         return failures.marked(UsageError(f"{error}, or import it by name from a file beside the builder"))
     try:
-        return _BUILT if _is_built_or_sound(job, look_at_version, scratch) else _SOUND
+        return _BUILT if opened.call(_is_built_or_sound, look_at_version) else _SOUND
     except Error as error:
         # The workers' account may reach what this one cannot.
         unreachable = isinstance(error, StorageError) and not isinstance(error, NotFoundError)
         return str(error) if unreachable else failures.marked(error)
 
 
-def _is_built_or_sound(job: Job, look_at_version: bool, scratch: str) -> bool:
+def _is_built_or_sound(job: Job, look_at_version: bool) -> bool:
     from beam_shards.engine import freshness, versions
-    from beam_shards.engine.plan import Survey
-    from beam_shards.engine.sample import sample
-    from beam_shards.sidecars.manifest import read_provenance
+    from beam_shards.engine.survey import Survey
 
-    survey = Survey.of(job)
-    if look_at_version and versions.may_exist(job):
-        # The workers' system has its own zlib; pip settles the other libraries.
-        recorded = read_provenance(job.store, job.version_path).get("parts", {})
-        parts = survey.fingerprint.parts | {name: part for name, part in recorded.items() if name == "library zlib"}
-        if freshness.is_built(job, dataclasses.replace(survey.fingerprint, parts=parts)):
-            return True
-    sample(job, survey.catalogs, scratch)
+    survey = Survey(job, may_write=look_at_version)
+    # The workers' system has its own zlib; pip settles the other libraries.
+    if look_at_version and versions.may_exist(job) and freshness.is_built(job, survey, ["library zlib"]):
+        return True
+    survey.run_sample()
     return False
 
 
 def _main(folder: Path) -> None:
     parcel, look_at_version = pickle.loads((folder / _PARCEL).read_bytes())
-    (folder / _OUTCOME).write_text(_outcome(parcel, look_at_version, str(folder / "sample")), errors="backslashreplace")
+    (folder / _OUTCOME).write_text(_outcome(parcel, look_at_version), errors="backslashreplace")
 
 
 if __name__ == "__main__":

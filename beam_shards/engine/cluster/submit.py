@@ -1,6 +1,7 @@
 """Check a job, send it to a runner, and tell what came of it in our own errors."""
 
 import contextlib
+import dataclasses
 import io
 import itertools
 import sys
@@ -12,7 +13,7 @@ from typing import Any
 import apache_beam as beam
 import cloudpickle
 from apache_beam.internal.cloudpickle import cloudpickle as beams_pickle
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions
 from apache_beam.runners import create_runner
 
 from beam_shards import storage
@@ -20,12 +21,12 @@ from beam_shards.engine.cluster import failures
 from beam_shards.engine.cluster.dataflow import Dataflow
 from beam_shards.engine.cluster.runners import Dask, Runner
 from beam_shards.engine.cluster.workers import ClusterWorkers
-from beam_shards.engine.code import user_file
 from beam_shards.engine.graph import attach
 from beam_shards.engine.job import Job
 from beam_shards.engine.local import beam_logs_off, unknown_option_error, unknown_options
 from beam_shards.engine.parcel import Parcel
 from beam_shards.engine.result import BuildResult
+from beam_shards.engine.user_code.modules import own_file
 from beam_shards.errors import BuildError, Error, UsageError
 from beam_shards.sources.from_beam import FromBeam
 
@@ -41,14 +42,15 @@ def run_on_cluster(job: Job, beam_args: Sequence[str], workers: int | None, wait
         with _as_usage_error(f"cannot use the runner {job.runner}"):
             engine = create_runner(name)  # First, as importing a runner makes its options known.
         options = _parse(job, beam_args)
+        job = dataclasses.replace(job, is_template=bool(options.view_as(GoogleCloudOptions).template_location))
         runner = _RUNNERS.get(type(engine).__name__, Runner)(job, options, workers, wait)
         runner.ship(Path(folder))
         with _as_usage_error("Beam refuses the options"):
             pipeline = beam.Pipeline(engine, options)
         parcel = Parcel.of(job)
-        if len(parcel.job) > _MOST_PARCEL_BYTES:
+        if parcel.size > _MOST_PARCEL_BYTES:
             raise UsageError(
-                f"{job.builder_name} holds {len(parcel.job) // 10**6:,} MB, too much to send to workers; "
+                f"{job.builder_name} holds {parcel.size // 10**6:,} MB, too much to send to workers; "
                 "keep large data in files, and read it in setup() or from a source"
             )
         if runner.is_built(parcel):
@@ -101,7 +103,7 @@ def _as_our_error(job: Job) -> Iterator[None]:
 def _own_code_by_value(job: Job) -> Iterator[None]:
     """A `FromBeam` transform travels in the graph, not in the parcel, and Beam would only name its functions."""
     in_graph = any(isinstance(split.source, FromBeam) for split in job.spec.splits.values())
-    own = [module for name, module in list(sys.modules.items()) if in_graph and user_file(name)]
+    own = [module for module in list(sys.modules.values()) if in_graph and own_file(module)]
     with contextlib.ExitStack() as stack:
         for pickler, module in itertools.product((beams_pickle, cloudpickle), own):  # Dask pickles with the second.
             if module.__name__ in sys.modules and module.__name__ not in pickler.list_registry_pickle_by_value():

@@ -4,8 +4,11 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from beam_shards.engine import pool, process
+from beam_shards.engine.caller import Caller
 from beam_shards.engine.cluster.failures import marking
 from beam_shards.engine.messages import Unit
+from beam_shards.engine.parcel import Parcel
 from beam_shards.engine.workers import Workers
 from beam_shards.prefetch import usable_cores
 
@@ -14,14 +17,19 @@ _turns = threading.BoundedSemaphore(max(usable_cores(), 2))
 
 
 class ClusterWorkers(Workers):
+    def __init__(self, parcel: Parcel) -> None:
+        self._parcel = parcel
+
     def lay(self, round: int, results: Iterable[Any]) -> list[Any]:
         with marking():
-            return super().lay(round, results)
+            if round == 0:  # The sample must leave no trace in a process that goes on to make records.
+                return list(pool.call_in_new_process(self._parcel, Caller.PYTHON, "lay", 0, []))
+            return list(self._parcel.open().call(process.stages().lay, round, results))
 
     def scatter(self, unit: Unit) -> Iterator[tuple[str, bytes]]:
         with _turns, marking():
-            yield from super().scatter(unit)
+            yield from process.stages().scatter(self._parcel.open().job, unit)
 
     def submit(self, unit: Unit, delivered: Iterable[Any]) -> list[Any]:
         with _turns, marking():
-            return super().submit(unit, delivered)
+            return list(self._parcel.open().call(process.stages().run, unit, delivered))

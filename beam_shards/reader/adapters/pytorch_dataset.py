@@ -115,11 +115,14 @@ class LoaderDataset:
 
     def own_tickets(self, epoch: Epoch) -> Iterator[Ticket]:
         steps = itertools.count(epoch.first_step) if epoch.steps is None else range(epoch.first_step, epoch.steps)
+        # A short training epoch would make Lightning skip its validation. Repeats would spoil an evaluation.
+        fill = self.passes.has_trainer and epoch.cursor.shuffle
         for step in steps:
-            yield Ticket(epoch.cursor, epoch.options.world_size, epoch.batch_number(step), self.passes.has_trainer)
+            yield Ticket(epoch.cursor, epoch.options.world_size, epoch.batch_number(step), fill)
 
     def all_tickets(self) -> Iterator[Ticket]:
         epoch, self.is_taken_apart = self.next_epoch(), True
+        self.passes.note_other_loader()
         ranks, taker = epoch.options.world_size, None if self._named_ranks else epoch.options.rank
         for number in range(epoch.first_step * ranks, known_length(epoch.steps) * ranks):
             yield Ticket(epoch.cursor, ranks, number, True, taker)

@@ -45,6 +45,12 @@ def to_tf(dataset: Readable, options: BatchOptions) -> Any:
         for batch in passes.run(read):
             yield tf.nest.map_structure(_aligned, as_arrays(batch))
 
+    def set_epoch(epoch: int) -> None:
+        """Make the next pass this epoch. In the epoch that was restored, that is the rest of it."""
+        # A look by Keras may have drawn all of a short rest, and so moved the start on.
+        passes.start = passes.origin if epoch == passes.origin.epoch else passes.start
+        passes.set_epoch(epoch)
+
     def state_dict(steps: int | None = None) -> dict[str, Any]:
         """Return the position after the batches handed out so far.
 
@@ -57,7 +63,7 @@ def to_tf(dataset: Readable, options: BatchOptions) -> Any:
     signature = signature_of(_probe(dataset, collator), options, {**decoder.output_features, **decimals})
     result = tf.data.Dataset.from_generator(generate, output_signature=signature)
     result = (result if steps is None else _with_length(result, steps)).with_options(_pipeline_options(options))
-    result.set_epoch, result.state_dict, result.load_state_dict = passes.set_epoch, state_dict, passes.load_state_dict
+    result.set_epoch, result.state_dict, result.load_state_dict = set_epoch, state_dict, passes.load_state_dict
     return result
 
 

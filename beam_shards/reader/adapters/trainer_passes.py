@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from beam_shards.errors import UsageError
 from beam_shards.reader.cursor import Cursor
 from beam_shards.reader.epoch import Epoch
 from beam_shards.reader.passes import Pass, Passes
@@ -20,6 +21,7 @@ class TrainerPasses(Passes):
         super().__init__(open_epoch, start)
         self.has_trainer = False
         self._offset = 0
+        self._begun_too_soon: list[Pass] = []
         self._counter: int | None = None  # The trainer's last number since `origin` was set.
         self._is_resuming = False  # Whether the trainer is still in the epoch that it began with after a restore.
         self._usual_cut = 0  # The step at which the trainer last broke an epoch off, as for `limit_train_batches`.
@@ -41,12 +43,13 @@ class TrainerPasses(Passes):
         if self._counter is None:
             self._align(counter)
         elif counter != self._counter:
-            if (last := self.current_pass) and self._is_unfinished(last.epoch, last.step):
-                self._note_cut(last)
+            self._note_move()
             self._is_resuming = False
         self.has_trainer, self._counter = True, counter
         self.start = self._start_of(counter + self._offset)
-        # Lightning may begin a pass before it names that pass's epoch.
+        # Lightning begins a pass of unknown length before it names that pass's epoch.
+        endless = (each for each in self._running if each.epoch.steps is None and each.batches_given == 1)
+        self._begun_too_soon = [each for each in endless if each.epoch.cursor is not self.start]
         self._running = [each for each in self._running if each.epoch.cursor is self.start]
         self._leader = None
 
@@ -64,19 +67,36 @@ class TrainerPasses(Passes):
     def _is_unfinished(self, epoch: Epoch, step: int) -> bool:
         return step != epoch.steps and not 0 < step == self._usual_cut
 
-    def _note_cut(self, last: Pass) -> None:
-        """The trainer has gone on to its next epoch before the end of this pass."""
-        if self._is_resuming and last.batches_given == 1:
-            # With `max_steps`, Lightning ends the first epoch after a checkpoint at an epoch's end one batch in.
-            self.start, self._offset = last.cursor, self._offset - 1
-        elif len({division.world_size * division.batch_size for division, _ in last.cursor.done}) > 1:
+    def _note_move(self) -> None:
+        """The trainer has gone on to its next epoch, perhaps before the end of ours."""
+        last = self.current_pass
+        epoch = last.epoch if last else self._open_epoch(self.start)
+        is_last_named = epoch.cursor.epoch == self._offset + (self._counter or 0)
+        if not is_last_named or not self._is_unfinished(epoch, last.step if last else epoch.first_step):
+            return
+        if self._is_resuming and not epoch.cursor.done and (last is None or last.batches_given == 1):
+            # With `max_steps`, Lightning gives the first epoch after a checkpoint at an epoch's end one batch or none.
+            self.start, self._offset = last.cursor if last else self.start, self._offset - 1
+        elif last and len({division.world_size * division.batch_size for division, _ in last.cursor.done}) > 1:
             warnings.warn(
                 f"epoch {last.cursor.epoch} was resumed with another global batch size, and the trainer ended it "
                 "before all its examples had come; change that size only between epochs",
                 stacklevel=2,
             )
-        else:
+        elif last:
             self._usual_cut = last.step
+
+    def note_other_loader(self) -> None:
+        """Note that a pass is made by a loader that was built from our parts, of whose progress nothing is known."""
+        self._is_resuming = False
+
+    def _note_progress(self, this: Pass) -> None:
+        if this in self._begun_too_soon:
+            raise UsageError(
+                "the trainer took a batch of this stream before it named the epoch, and so would repeat an earlier "
+                "epoch; pass steps= to to_torch"
+            )
+        super()._note_progress(this)
 
     def _note_end(self, this: Pass) -> None:
         # A trainer takes no looks of its own. It has stopped after an epoch's first step.

@@ -72,6 +72,7 @@ experiments = [
     experiment("validated", 0, validates=True),
     experiment("validated twice an epoch", 0, validates=True, val_check_interval=2),
     experiment("counted in steps", 0, max_steps=common.EPOCHS * common.EPOCH_STEPS),
+    experiment("counted in steps, validated", 0, validates=True, max_steps=common.EPOCHS * common.EPOCH_STEPS),
     extended(),
 ]
 assert trainer().predict(Model(0), common.loader(0)) == experiments[0][1]["whole"][: common.EPOCH_STEPS]

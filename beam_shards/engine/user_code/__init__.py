@@ -1,0 +1,1 @@
+"""How the user's code gets into a worker process, so that every worker begins from the same state."""
