@@ -38,14 +38,32 @@ def in_file(before, expression, name, text, old, new, others=None):
 
 
 DOUBLE = "def g(x):\n    return x * 2\n"
-SAFE_TRY = "def g(x):\n    try:\n        1 / x\n        y = 1 // 0\n    except ZeroDivisionError:\n        return 5\n    return y\n"
-C_LIBRARY = "echo 'int g(void) {{ return {}; }}' | cc -shared -fPIC -x c - -o lib.so"
-EXTENSION = (
-    'echo \'#include <Python.h>\nstatic PyModuleDef d = {{PyModuleDef_HEAD_INIT, "native"}};'
-    ' PyObject *PyInit_native(void) {{ PyObject *m = PyModule_Create(&d); PyModule_AddIntConstant(m, "N", {}); return m; }}\''
-    ' | cc -shared -fPIC -I "$PYTHON_INCLUDE" -x c - -o native.so'
+SAFE_TRY = """def g(x):
+    try:
+        y = 1 / x
+        y = int("a")
+    except ValueError:
+        return 5
+    return y
+"""
+MOVED_TO_ELSE = (
+    '        y = int("a")\n    except ValueError:\n        return 5\n',
+    '    except ValueError:\n        return 5\n    else:\n        y = int("a")\n',
 )
-SQLITE = "$PYTHON -c \"import sqlite3; d = sqlite3.connect('t.db'); d.executescript('drop table if exists t; create table t as select {} as v')\""
+C_LIBRARY = "echo 'int g(void) {{ return {}; }}' | cc -shared -fPIC -x c - -o lib.so"
+EXTENSION = """cc -shared -fPIC -I "$PYTHON_INCLUDE" -x c - -o native.so <<END
+#include <Python.h>
+static PyModuleDef definition = {{PyModuleDef_HEAD_INIT, "native"}};
+PyObject *PyInit_native(void) {{
+    PyObject *module = PyModule_Create(&definition);
+    PyModule_AddIntConstant(module, "N", {});
+    return module;
+}}
+END"""
+SQLITE = """$PYTHON <<END
+import sqlite3
+sqlite3.connect("t.db").executescript("drop table if exists t; create table t as select {} as v")
+END"""
 ARRAY = "$PYTHON -c \"import numpy; numpy.save('w.npy', [{}])\""
 
 CHANGES = {
@@ -58,10 +76,9 @@ CHANGES = {
         "def g(a, b):\n    return b - a", "g(a=1, b=5)", "(a, b):\n    return b - a", "(b, a):\n    return a - b"
     ),
     "a statement moved from try to else": in_builder(
-        SAFE_TRY,
-        "g(1)",
-        "        y = 1 // 0\n    except ZeroDivisionError:\n        return 5\n",
-        "    except ZeroDivisionError:\n        return 5\n    else:\n        y = 1 // 1\n",
+        SAFE_TRY + "def h():\n    try:\n        return g(1)\n    except ValueError:\n        return 6",
+        "h()",
+        *MOVED_TO_ELSE,
     ),
     "a global": in_builder("LIMIT = 5", "LIMIT", "LIMIT = 5", "LIMIT = 6"),
     "an item deep in a global": in_builder("T = {'a': [1, {'b': 21}]}", "T['a'][1]['b']", "21", "22"),
@@ -180,7 +197,8 @@ CHANGES = {
         "import os\nN = int(os.getenv('LEVEL', 0))\n" + late("N"), variables=({}, {"LEVEL": "2"})
     ),
     "what another program says": Edit(
-        "import functools, subprocess\n@functools.cache\ndef g():\n    return int(subprocess.check_output(['cat', 'n.txt']))\n"
+        "import functools, subprocess\n@functools.cache\ndef g():\n"
+        "    return int(subprocess.check_output(['cat', 'n.txt']))\n"
         "def f(e):\n    return {'x': e['n'] + g()}",
         ("n.txt", "1", "2"),
         {"n.txt": "1"},
@@ -189,7 +207,8 @@ CHANGES = {
     "a parameter": Edit(
         "",
         arguments=({"more": 1}, {"more": 2}),
-        body="more: int = 0\n    transforms = property(lambda self: [bs.Map(lambda e: {'x': e['n'] + self.more * (e['n'] > 290)})])",
+        body="more: int = 0\n    transforms = property(\n"
+        "lambda self: [bs.Map(lambda e: {'x': e['n'] + self.more * (e['n'] > 290)})])",
     ),
     "a filter that is added": in_builder("", "0", "[bs.Map(f)]", "[bs.Filter(lambda e: e['n'] != 295), bs.Map(f)]"),
     "an input of the same size": Edit(late("0"), ("rows/3.jsonl", "295", "999")),

@@ -7,6 +7,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import pytest
+
 import beam_shards as bs
 from tests.support import write_files
 
@@ -109,3 +111,16 @@ class Project:
     def values(self, result):
         assert result["status"] != "refused", result["error"]
         return sorted(int(example["x"]) for example in bs.load(self.folder / result["path"]))
+
+
+def cases(edits, every=1):
+    """Return every so-many-th edit, each with one of the three callers in turn.
+
+    With `BEAM_SHARDS_TEST_ALL_EDITS=1` it is every edit with every caller, which takes about an hour.
+    """
+    tries_all, found = os.environ.get("BEAM_SHARDS_TEST_ALL_EDITS"), []
+    for number, (name, edit) in enumerate(edits.items()):
+        if tries_all or not number % every:
+            callers = edit.only_in if tries_all else [edit.only_in[number % len(edit.only_in)]]
+            found += [pytest.param(edit, caller, id=f"{name}, {caller}") for caller in callers]
+    return found

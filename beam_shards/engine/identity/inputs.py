@@ -42,7 +42,8 @@ class Inputs:
         if self._earlier:
             self._recognise(files, known_as, hashes)
         names, paths, sizes, stamps = zip(*files, strict=True)
-        for column, values in zip(self.table, (names, sizes, stamps, known_as, hashes, paths), strict=True):
+        columns: list[Sequence[Any]] = [names, sizes, stamps, known_as, hashes, paths]
+        for column, values in zip(self.table, columns, strict=True):
             self.table[column] += values
         if known_as == list(stamps):
             return files
