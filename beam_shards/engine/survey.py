@@ -1,5 +1,6 @@
 """What a worker finds out about a job before any work: its inputs, its fingerprint, and its sample."""
 
+import functools
 import json
 import tempfile
 
@@ -14,6 +15,7 @@ from beam_shards.engine.reuse import base_labels
 from beam_shards.engine.sample import SplitSample, sample
 from beam_shards.engine.versions import finish_claim
 from beam_shards.features.schema import Schema
+from beam_shards.sources.base import Catalog
 from beam_shards.storage import listing
 
 
@@ -35,11 +37,16 @@ class Survey:
         with collecting_no_garbage(), observer.paused():
             self.published, self.base = Observed.of_version(job.version_path), Observed.of_version(job.base_path)
             self.inputs = Inputs(each.files for each in (self.published, self.base) if each)
+            self.catalogs = {name: self._open(name) for name in job.spec.splits}
             with listing.restamped_by(self.inputs.restamp):
-                self.catalogs = {name: split.source.open(job.context(name)) for name, split in job.spec.splits.items()}
                 self.fingerprint = Fingerprint.of(job, self.catalogs, self.kept_labels)
         self._facts: facts.Facts = {}
         self._sampled: tuple[Schema, dict[str, SplitSample]] | None = None
+
+    def _open(self, split: str) -> Catalog:
+        source = self._job.spec.splits[split].source
+        with listing.restamped_by(functools.partial(self.inputs.restamp, are_examples=source.listed)):
+            return source.open(self._job.context(split))
 
     def run_sample(self) -> tuple[Schema, dict[str, SplitSample]]:
         """Return the schema, in which labels may still be open, and each split's sample. It is run only once."""

@@ -22,7 +22,7 @@ from beam_shards.engine.parcel import Parcel
 from beam_shards.errors import BuildError, MissingExtraError, NotFoundError, RejectsError, UsageError
 from tests.cloud import loose
 from tests.cloud.service import Service, options_of, replay, staged_files
-from tests.support import Data, build, published, rows, write_files
+from tests.support import Data, build, picture, published, rows, write_files
 
 TEMPLATES = Path(__file__).parents[2] / "templates"
 LINK = "https://console.cloud.google.com/dataflow/jobs/us-east1/job-1?project=my-project"
@@ -283,6 +283,12 @@ def test_template_launcher_stages_a_job_that_builds(gcs, args, service, tmp_path
     for name in ("loose_builder", "wording"):  # Their files were the launcher's, and are gone.
         del sys.modules[name]
     assert gcs.published() == published(bs.build(loose.load(file, "Pictures", pictures), tmp_path, workers=1).path)
+
+    assert replay(job, tmp_path / "again", machine).returncode == 0
+    gcs.put("raw pictures/ant/new.jpg", picture(77))
+    changed = replay(job, tmp_path / "changed", machine)
+    assert changed.returncode != 0
+    assert "added ant/new.jpg" in changed.stderr
 
 
 def test_template_metadata_is_valid_and_all_taken(tmp_path):

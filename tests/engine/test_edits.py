@@ -1,6 +1,5 @@
 """No edit leaves a build stale. The oracle is a clean build."""
 
-
 import pytest
 
 from tests.engine.edits import CHANGES

@@ -17,7 +17,10 @@ from beam_shards.storage.listing import File
 from beam_shards.storage.remote import concurrently
 
 Columns = Mapping[str, list[Any]]
-"""A table of files. `stamp` is the real one, `known_as` is the one that builds use, and `hash` may be None."""
+"""A table of files. `stamp` is the real one, `known_as` is the one that builds use, and `hash` may be None.
+
+`path` is None for an object that is not looked at again, as it cannot be torn or its address holds credentials.
+"""
 
 RECORDED_COLUMNS = ("name", "size", "stamp", "known_as", "hash")
 
@@ -36,12 +39,18 @@ class Inputs:
                 self._earlier.setdefault(name, []).append(tuple(row))
         self.table: dict[str, list[Any]] = {column: [] for column in (*RECORDED_COLUMNS, "path")}
 
-    def restamp(self, files: list[File]) -> list[File]:
-        """Note some files, and return them with the stamps that they are known by."""
+    def restamp(self, files: list[File], are_examples: bool = False) -> list[File]:
+        """Note some files, and return them with the stamps that they are known by.
+
+        Args:
+            are_examples: Whether each file is read once and whole, so that an object cannot be torn.
+        """
         known_as, hashes = [file.stamp for file in files], [None] * len(files)
         if self._earlier:
             self._recognise(files, known_as, hashes)
         names, paths, sizes, stamps = zip(*files, strict=True)
+        if storage.is_remote(paths[0]) and (are_examples or storage.redact(paths[0]) != paths[0]):
+            paths = (None,) * len(files)
         columns: list[Sequence[Any]] = [names, sizes, stamps, known_as, hashes, paths]
         for column, values in zip(self.table, columns, strict=True):
             self.table[column] += values
@@ -84,7 +93,6 @@ def hash_each(paths: Sequence[str]) -> list[int | None]:
 
 def check_unchanged(table: Columns) -> None:
     """Raise if a file no longer has the stamp that the plan saw. Its parts may then be from two versions of it."""
-    # An address with credentials is recorded without them. Its store pins one version for each read.
     rows = [row for row, path in enumerate(table["path"]) if path is not None and table["stamp"][row]]
     paths = [table["path"][row] for row in rows]
     remote = _remote_stamps([path for path in paths if storage.is_remote(path)])

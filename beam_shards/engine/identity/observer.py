@@ -49,7 +49,9 @@ class _Observer:
     def note_path(self, kind: str, given: Any, is_written: bool = False) -> None:
         path = os.fsdecode(given)
         if not storage.is_remote(path):
-            if path.endswith(".pyc") and "__pycache__" in path:
+            if "__pycache__" in path:
+                if not path.endswith(".pyc"):  # Such as the machine code that Numba keeps for the user's functions.
+                    return
                 path = importlib.util.source_from_cache(path)
             whole = os.path.abspath(path)
             if whole.startswith((*_SYSTEM_FOLDERS, f"{self.scope.dataset_path}/.")) or modules.is_library_path(whole):

@@ -42,8 +42,7 @@ class Observed(NamedTuple):
 
 
 def save_listing(work: Work, table: Columns) -> None:
-    paths = [path if not storage.is_remote(path) or storage.redact(path) == path else None for path in table["path"]]
-    work.save(_LISTED, {**table, "path": paths})
+    work.save(_LISTED, table)
 
 
 def report(work: Work, known: Facts | None = None) -> None:
@@ -75,11 +74,9 @@ def still_holds(work: Work, scope: Scope) -> bool:
         return False
 
 
-def check_inputs(work: Work) -> Columns:
-    """Return the table of input files, or raise if one of them has changed since the plan."""
-    table: Columns = json.loads(work.store.read(work.at(_LISTED)))
-    inputs.check_unchanged(table)
-    return table
+def check_inputs(work: Work) -> None:
+    """Raise if an input file has changed since the plan."""
+    inputs.check_unchanged(json.loads(work.store.read(work.at(_LISTED))))
 
 
 def finish(work: Work, scope: Scope, is_one_machine: bool, hashes_inputs: bool) -> Observed:

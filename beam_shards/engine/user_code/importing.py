@@ -80,7 +80,9 @@ class SourceFinder(importlib.abc.MetaPathFinder):
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         if name in self.sent:
             return spec_for(name, self.sent[name], self)
-        others = (finder for finder in sys.meta_path if not isinstance(finder, SourceFinder))
+        others = (
+            finder for finder in sys.meta_path if hasattr(finder, "find_spec") and type(finder) is not SourceFinder
+        )
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec is None:  # It may be a folder with no `__init__.py` that this machine does not have.
             holds_others = any(other.startswith(f"{name}.") for other in self.sent)
