@@ -77,6 +77,12 @@ class Parcel:
         if job.distributed:  # A cluster's staged files can be read by others.
             values = _without_credentials(values)
         files, libraries = modules.with_their_imports(sender.mentioned - scripts.keys())
+        for name in files.keys() & own.keys():
+            if modules.is_stale(own[name]):
+                raise UsageError(
+                    f"{files[name]} has been edited since it was imported, so workers would run other code than this "
+                    f"process has; restart it, or call importlib.reload on {name}"
+                )
         sources = {name: importing.source_of(name, path) for name, path in files.items()}
         return cls(job.id, job.scope, data, first_module, sources, values, sorted(libraries), job.distributed)
 
@@ -92,6 +98,10 @@ class Parcel:
                 context = contextvars.Context()
                 _opened[self.id] = OpenParcel(context.run(self._load), context)
             return _opened[self.id]
+
+    def close(self) -> None:
+        """Let go of the job. What its `setup()` has opened is then closed in order, which at exit it might not be."""
+        _opened.pop(self.id, None)
 
     def _load(self) -> Job:
         receiver, is_loading = variables.Receiver(self.variables, self.scope), True

@@ -82,6 +82,8 @@ def serve(descriptor: int, parent: int) -> None:
         gc.enable()
         while opened is not None and (call := connection.recv()) is not None:
             _answer(connection, lambda: _call(opened, report, *call), sends_result=True)
+        opened = None
+        order.parcel.close()
     exit_despite_threads(0)
 
 

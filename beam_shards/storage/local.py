@@ -38,7 +38,8 @@ def _trying(action: str, path: str) -> Iterator[None]:
 
 def _entry(path: str, status: os.stat_result) -> Entry:
     # `cp -p` and `rsync -t` keep the modification time of a replaced file; nothing keeps the change time.
-    return Entry(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}")
+    # The inode tells two files apart that were written in one tick of the clock, where a link leads to either.
+    return Entry(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}@{status.st_ino}")
 
 
 def _write_flushed(path: str, data: bytes) -> None:

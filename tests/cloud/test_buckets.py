@@ -192,7 +192,7 @@ def test_every_step_may_run_again_after_the_commit(bucket):
 @pytest.mark.parametrize("late", ["plan", "write"])
 def test_attempt_that_finishes_after_the_commit_leaves_nothing(bucket, monkeypatch, late):
     stepped = Stepped(f"{bucket.root}/out").run(0 if late == "plan" else 2)
-    hook = "beam_shards.engine.plan.sample" if late == "plan" else "beam_shards.engine.write.write_shard"
+    hook = "beam_shards.engine.survey.sample" if late == "plan" else "beam_shards.engine.write.write_shard"
     original = pkgutil.resolve_name(hook)
 
     def overtaken(*args):

@@ -165,7 +165,7 @@ def test_users_packages_and_image_are_honoured(gcs, s3, args, service, tmp_path,
     assert {f"boto3=={version('boto3')}", f"tokenizers=={version('tokenizers')}"} <= {*needed}
     assert not any(line.startswith("pillow==") for line in needed)
     assert (second["name"], options_of(second)["sdk_container_image"]) == ("mine", "mine:1")
-    assert "==" not in "".join(required_by(staged_wheel(second)))
+    assert not any("==" in line.partition(";")[0] for line in required_by(staged_wheel(second)))
 
 
 def test_installed_copy_makes_the_same_wheel(tmp_path):
@@ -196,7 +196,7 @@ def test_every_local_path_is_named(args, tmp_path):
     [
         (["--project=", "--region="], "add e.g. --project my-project --region"),
         (["--temp_location=/scratch"], "give a folder in a bucket"),
-        (["--machine_typo=big"], "has the option --machine_typo"),
+        (["--machine_typo=big"], "has no option --machine_typo"),
         (["--num_workers=many"], "invalid int value"),
         (["--dry_run=True", "--dataflow_endpoint=", "--job_name=No_Good"], "Invalid job_name"),
         (["--requirements_file=absent.txt"], "absent.txt, which is not a file"),

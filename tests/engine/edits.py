@@ -247,6 +247,10 @@ NO_CHANGES = {
         code="import os\n" + late("len(os.environ['SERVICE_TOKEN']) > 0"),
         variables=({"SERVICE_TOKEN": "first-token"}, {"SERVICE_TOKEN": "second-token"}),
     ),
+    "a temporary folder": harmless(
+        code="import os, tempfile\ndef g():\n    with tempfile.TemporaryDirectory() as folder:\n"
+        "        return len(os.listdir(folder))\n" + late("g()").replace("290", "-1")
+    ),
     "a log that the function keeps": harmless(code=late("print(e, file=open('log.txt', 'a')) or 0")),
     "everyday globals": harmless(
         code="import logging, pandas\nfrom random import choice\nLOG = logging.getLogger('b')\n"

@@ -116,11 +116,11 @@ class Project:
 def cases(edits, every=1):
     """Return every so-many-th edit, each with one of the three callers in turn.
 
-    With `BEAM_SHARDS_TEST_ALL_EDITS=1` it is every edit with every caller, which takes about an hour.
+    `BEAM_SHARDS_TEST_EDITS=each` tries every edit, which takes a quarter of an hour, and `all` with every caller.
     """
-    tries_all, found = os.environ.get("BEAM_SHARDS_TEST_ALL_EDITS"), []
+    wanted, found = os.environ.get("BEAM_SHARDS_TEST_EDITS"), []
     for number, (name, edit) in enumerate(edits.items()):
-        if tries_all or not number % every:
-            callers = edit.only_in if tries_all else [edit.only_in[number % len(edit.only_in)]]
+        if wanted or not number % every:
+            callers = edit.only_in if wanted == "all" else [edit.only_in[number % len(edit.only_in)]]
             found += [pytest.param(edit, caller, id=f"{name}, {caller}") for caller in callers]
     return found

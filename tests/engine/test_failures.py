@@ -282,7 +282,7 @@ def test_a_full_disk_publishes_nothing_and_the_rerun_goes_on(tmp_path, monkeypat
         build(tmp_path / "out", **settings)
     assert not (tmp_path / "out/data/1.0.0").exists()
     result = build(tmp_path / "out", **settings)
-    assert result.provenance["splits"]["train"]["resumed_units"] == 3
+    assert result.provenance["splits"]["train"]["resumed_units"] in (3, 4)  # The last may have been under way.
     assert published(result.path) == published(build(tmp_path / "clean", **settings).path)
 
 

@@ -1,6 +1,8 @@
 """What happens around the user's code: inputs that change, passing failures, exits, threads and libraries."""
 
+import importlib
 import json
+import sqlite3
 import subprocess
 import sys
 
@@ -69,6 +71,7 @@ def test_units_with_rejects_are_tried_again_unless_the_rejects_are_now_allowed(t
     keys = sorted(f"{path.parent.name}/{path.name}" for path in root.glob("*/*"))
     sources = bs.ImageFolder(root) if source == "listed" else bs.Generate(lambda key: [(key, {"n": 1})], keys, "1")
     settings = {"sources": sources, "transforms": [bs.Map(ask_service)], "num_shards": 8}
+    settings["features"] = {"image": bs.Image()} if source == "listed" else {"n": bs.Scalar("int64")}  # A small sample.
     monkeypatch.setitem(SERVICE, "is_down", True)
     for name in ("retried", "allowed"):
         with pytest.raises(bs.RejectsError, match="down"):
@@ -166,3 +169,26 @@ def test_check_builds_again_changes_nothing_and_shows_a_difference(tmp_path):
     status, text = run(tmp_path, "--check")
     assert (status, "does not come out again" in text, "~ 290:0" in text) == (1, True, True)
     assert snapshot() == before
+
+
+def test_a_link_that_leads_elsewhere_and_a_commit_in_sqlites_journal_are_changes(tmp_path):
+    write_files(tmp_path, {"v1/n.txt": "1", "v2/n.txt": "2"})
+    (tmp_path / "latest").symlink_to("v1")
+    database = sqlite3.connect(tmp_path / "t.db", isolation_level=None)
+    database.executescript("pragma journal_mode=wal; create table t as select 1 as v")
+    reads = "open('latest/n.txt').read() + str(sqlite3.connect('t.db').execute('select v from t').fetchone())"
+    declare(tmp_path, f"import sqlite3\ndef f(e): return {{'n': {reads} if e['n'] > 290 else ''}}")
+    assert run(tmp_path)[0] == 0
+    (tmp_path / "latest").unlink()
+    (tmp_path / "latest").symlink_to("v2")
+    database.execute("update t set v = 2")
+    text = run(tmp_path)[1]
+    assert ("file latest/n.txt changed" in text, "file t.db changed" in text) == (True, True)
+
+
+def test_a_module_that_was_edited_and_not_reloaded_is_refused(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(write_files(tmp_path, {"edited.py": "def f(e): return {'n': 'old'}"}))
+    transforms = [bs.Map(importlib.import_module("edited").f)]
+    write_files(tmp_path, {"edited.py": "def f(e): return {'n': 'new'}"})
+    with pytest.raises(bs.UsageError, match=r"edited\.py has been edited.*reload"):
+        build(tmp_path / "out", [{}], transforms=transforms, isolated=True)

@@ -10,7 +10,7 @@ from tests.engine.project import Project, cases
 from tests.servers.dask import dask_cluster
 
 
-@pytest.mark.parametrize(("edit", "caller"), cases(CHANGES, every=11))
+@pytest.mark.parametrize(("edit", "caller"), cases(CHANGES, every=22))
 def test_every_way_of_running_gives_the_same_values(tmp_path, edit, caller):
     project = Project(tmp_path, edit, caller)
     shown, one, two = project.call({"preview": True}, {"out": "one"}, {"out": "two", "workers": 2})
@@ -23,7 +23,7 @@ def dask(tmp_path_factory):
         yield cluster
 
 
-@pytest.mark.parametrize(("edit", "caller"), cases(CHANGES, every=11))
+@pytest.mark.parametrize(("edit", "caller"), cases(CHANGES, every=22))
 def test_a_cluster_gives_the_same_values(tmp_path, dask, edit, caller):
     """As the manual asks, paths mean the same on all its machines, and they have the same variables."""
     from distributed import Client

@@ -86,10 +86,10 @@ class Counting:
 def test_setup_runs_once_a_process(tmp_path, workers):
     source = bs.Generate(lambda n: [{"n": n}], range(30), stamp="1")
     transforms = [bs.Map(Counting(tmp_path / "log"))]
-    result = build(tmp_path, source, transforms=transforms, workers=workers)
+    result = build(tmp_path, source, transforms=transforms, workers=workers, isolated=True)
     assert sorted(example["n"] for example in bs.load(result.path)) == list(range(10, 40))
-    assert 1 <= len((tmp_path / "log").read_text()) <= workers
-    assert build(tmp_path, source, transforms=transforms).up_to_date
+    assert 1 <= len((tmp_path / "log").read_text()) <= workers + 1  # The sample has a process of its own.
+    assert build(tmp_path, source, transforms=transforms, isolated=True).up_to_date
 
 
 def test_map_batches_gets_columns_cut_by_position(tmp_path):
@@ -181,7 +181,7 @@ def test_the_sample_leaves_no_trace_in_functions_or_inputs(tmp_path):
         return {**example, "count": counter}
 
     transforms = [bs.Filter(FirstOfEach()), bs.Map(count)]
-    result = build(tmp_path, bs.Generate(halve, numbered(300)), transforms=transforms, shuffle=False)
+    result = build(tmp_path, bs.Generate(halve, numbered(300)), transforms=transforms, shuffle=False, isolated=True)
     assert [(example["n"], example["count"]) for example in bs.load(result.path)] == [
         (n / 2, n + 1) for n in range(300)
     ]

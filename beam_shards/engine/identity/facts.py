@@ -4,7 +4,6 @@ A fact has a name, such as "file stop_words.txt" or "environment variable LANG",
 thing named. `observer.py` gathers them as the code runs.
 """
 
-import contextlib
 import os
 import stat
 import sys
@@ -43,13 +42,23 @@ def of_file(path: str, known: str = "") -> str:
             return MISSING
     try:
         entry = storage.at(path).stat(path)
-        if known.endswith(f"|{entry.stamp}"):
+        # SQLite keeps a commit in this file for as long as a writer stays connected.
+        journal = f"+{content_hash(f'{path}-wal')}" if _size_of(f"{path}-wal") else ""
+        if known.endswith(f"|{entry.stamp}{journal}"):
             return known
         if not stat.S_ISREG(os.stat(path).st_mode):  # Reading a pipe would take away what it holds.
             return WRITTEN
-        return f"{content_hash(path) if entry.size <= _MOST_HASHED_BYTES else ''}|{entry.stamp}"
+        content = f"{content_hash(path)}{journal}" if entry.size <= _MOST_HASHED_BYTES else ""
+        return f"{content}|{entry.stamp}{journal}"
     except (StorageError, OSError):
         return MISSING
+
+
+def _size_of(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0
 
 
 def of_folder(path: str, scope: Scope) -> str:
@@ -127,7 +136,7 @@ def merged(parts: Iterable[Mapping[str, str]]) -> Facts:
 
 
 def has_vanished(name: str, scope: Scope) -> bool:
-    with contextlib.suppress(ValueError):
-        path = scope.resolve(name.removeprefix(FILE))
-        return name.startswith(FILE) and not storage.is_remote(path) and not os.path.exists(path)
-    return False
+    if not name.startswith((FILE, FOLDER)):
+        return False
+    path = scope.resolve(name.partition(" ")[2])
+    return not storage.is_remote(path) and not os.path.exists(path)

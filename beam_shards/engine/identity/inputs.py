@@ -94,12 +94,12 @@ def hash_each(paths: Sequence[str]) -> list[int | None]:
 def check_unchanged(table: Columns) -> None:
     """Raise if a file no longer has the stamp that the plan saw. Its parts may then be from two versions of it."""
     rows = [row for row, path in enumerate(table["path"]) if path is not None and table["stamp"][row]]
-    paths = [table["path"][row] for row in rows]
+    paths, stamps = [table["path"][row] for row in rows], table["stamp"]
     remote = _remote_stamps([path for path in paths if storage.is_remote(path)])
     changed = [
         path
         for row, path in zip(rows, paths, strict=True)
-        if (remote[path] if storage.is_remote(path) else _stamp(path)) != table["stamp"][row]
+        if _without_inode(remote[path] if storage.is_remote(path) else _stamp(path)) != _without_inode(stamps[row])
     ]
     if changed:
         raise changed_during_the_build(changed)
@@ -110,6 +110,11 @@ def changed_during_the_build(paths: Iterable[str]) -> InputError:
         f"{some(dict.fromkeys(paths))} changed during the build, so nothing was published; "
         "run the build again when nothing else is writing there"
     )
+
+
+def _without_inode(stamp: str | None) -> str:
+    """A mounted bucket may give the same file another inode during a build."""
+    return (stamp or "").partition("@")[0]
 
 
 def _stamp(path: str) -> str | None:

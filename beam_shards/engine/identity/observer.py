@@ -53,6 +53,8 @@ class _Observer:
                 if not path.endswith(".pyc"):  # Such as the machine code that Numba keeps for the user's functions.
                     return
                 path = importlib.util.source_from_cache(path)
+            if kind == facts.FILE and os.path.isdir(path):  # It is opened only to work within it.
+                return
             whole = os.path.abspath(path)
             if whole.startswith((*_SYSTEM_FOLDERS, f"{self.scope.dataset_path}/.")) or modules.is_library_path(whole):
                 return

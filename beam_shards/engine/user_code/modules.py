@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import dis
 import functools
 import importlib.machinery
 import importlib.metadata
@@ -132,3 +133,23 @@ def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from nested_code(constant)
+
+
+def is_stale(module: types.ModuleType) -> bool:
+    """Say whether a loaded module has a function that its file no longer holds, as after an edit in a notebook."""
+    if type(module.__loader__) is not importlib.machinery.SourceFileLoader:  # Another loader may rewrite the code.
+        return False
+
+    def outline(code: types.CodeType) -> tuple[object, ...]:
+        loaded = (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_CONST")
+        return code.co_name, code.co_names, *(repr(each) for each in loaded if isinstance(each, str | int | float))
+
+    path = str(module.__file__)
+    try:
+        on_disk = set(map(outline, nested_code(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True))))
+    except SyntaxError:
+        return True
+    members = list(vars(module).values())
+    members += [each for kind in members if isinstance(kind, type) for each in vars(kind).values()]
+    codes = (each.__code__ for each in members if isinstance(each, types.FunctionType))
+    return any(code.co_filename == path and outline(code) not in on_disk for code in codes)

@@ -16,6 +16,7 @@ from typing import Any
 from beam_shards.engine.identity.describe import Describer
 from beam_shards.engine.identity.scope import Scope
 from beam_shards.engine.user_code import pickling
+from beam_shards.engine.user_code.modules import with_their_imports
 from beam_shards.engine.user_code.pickling import Sender, Variable
 
 # The settings of libraries that scripts commonly change. No general way exists to tell what else a script has set.
@@ -25,14 +26,14 @@ _ABSENT: Any = object()
 
 
 def collect(sender: Sender, modules: Mapping[str, types.ModuleType], most_bytes: float) -> dict[Variable, bytes]:
-    """Pickle the variables of each module that has been mentioned, and of those that these mention in turn.
+    """Pickle the variables of each module that has been mentioned, and of those that these import or mention in turn.
 
     One that cannot be pickled, or is larger than `most_bytes`, is left to the worker's own import.
     """
     settings = [variable for variable in (*_LIBRARY_SETTINGS, *_DECIMAL_SETTINGS) if variable[0] in sys.modules]
     values = {variable: pickle.dumps(_value_of(variable)) for variable in settings}
     done: set[str] = set()
-    while waiting := sorted(name for name in modules.keys() - done if _is_mentioned(name, sender.mentioned)):
+    while waiting := sorted(with_their_imports(sender.mentioned)[0].keys() & modules.keys() - done):
         done.update(waiting)
         for module in waiting:
             for name, value in _variables_of(modules[module], sender):
@@ -41,14 +42,12 @@ def collect(sender: Sender, modules: Mapping[str, types.ModuleType], most_bytes:
     return values
 
 
-def _is_mentioned(module: str, mentioned: set[str]) -> bool:
-    return module in mentioned or any(name.startswith(f"{module}.") for name in mentioned)
-
-
 def _variables_of(module: types.ModuleType, sender: Sender) -> Iterator[tuple[str, Any]]:
     for name, value in list(vars(module).items()):
         if isinstance(value, types.ModuleType):
-            sender.mentioned.add(value.__name__)
+            # A package holds every submodule that anybody has imported, such as one that trains a model.
+            if value.__name__ != f"{module.__name__}.{name}":
+                sender.mentioned.add(value.__name__)
         elif isinstance(value, type) and (value.__module__, value.__qualname__) == (module.__name__, name):
             for attribute, member in list(vars(value).items()):
                 if not attribute.startswith("__") and not hasattr(type(member), "__get__"):
