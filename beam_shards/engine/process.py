@@ -84,6 +84,8 @@ def serve(descriptor: int, parent: int) -> None:
             _answer(connection, lambda: _call(opened, report, *call), sends_result=True)
         opened = None
         order.parcel.close()
+        gc.collect()
+        gc.freeze()  # Taking Numba's objects apart at exit would add a tenth to a small build.
     exit_despite_threads(0)
 
 

@@ -22,6 +22,7 @@ from beam_shards.sources.lines import Extent
 from beam_shards.sources.pieces import Cut
 from beam_shards.sources.rows import Rows, numbered_places
 from beam_shards.sources.table.base import Format, Part
+from beam_shards.sources.table.settings import Settings
 from beam_shards.sources.text_stream import codec_of, expand
 from beam_shards.storage.listing import File
 
@@ -139,33 +140,16 @@ class Parquet(Format):
     def _copy(self, whole: Extent, layout: dict[str, Any], cut: Cut) -> Iterator[Part]:
         """Read row groups once, and copy them to Arrow streams that need no decoding."""
         step = min(layout["step"], max(1, cut.most_bytes // max(cut.row_bytes, 1)))
-        batches = (batch for _, batch in self._decoded(whole, layout | {"step": step}, threads=True))
+        batches = (batch for _, batch in _decoded(self.settings, whole, layout | {"step": step}, threads=True))
         row = whole.row
         copies = write_copies(batches, cut, lambda batch: batch.get_total_buffer_size() + len(batch) * cut.row_bytes)
         for path, rows, weight, _ in copies:
             yield Part(whole._replace(path=path, stop=rows, row=row), max(weight, rows))
             row += rows
 
-    def _decoded(self, extent: Extent, layout: dict[str, Any], threads: bool = False) -> Iterator[tuple[int, Any]]:
-        """Yield the batches of some whole row groups, each with the number of rows before it."""
-        with _open(extent.name, extent.path) as (reader, _):
-            leaves = [n for n, path in enumerate(reader.reader.column_paths) if self.settings.reads(path[0])]
-            at = 0
-            try:
-                # By number, since a name with a dot would be taken for a path into a struct.
-                for batch in reader.reader.iter_batches(layout["step"], layout["groups"], leaves, threads):
-                    yield at, batch
-                    at += len(batch)
-            except pa.ArrowInvalid as error:
-                if "UTF8" in str(error):
-                    _refuse_invalid_dictionary(reader, extent, layout, leaves)
-                raise
-            if at < (extent.stop or 0):
-                raise _too_short(extent)
-
     def _batches(self, extent: Extent, layout: dict[str, Any]) -> Iterator[Any]:
         stop = extent.stop or 0
-        batches = self.bookmark.take((extent.path, layout, extent.start)) or self._decoded(extent, layout)
+        batches = self.bookmark.take((extent.path, layout, extent.start)) or _decoded(self.settings, extent, layout)
         for at, batch in batches:
             if at + len(batch) > extent.start:
                 yield batch[max(extent.start - at, 0) : stop - at]
@@ -182,6 +166,29 @@ class Parquet(Format):
             ids = columns.get(self.settings.key)
             yield Rows(extent.name, row, len(batch), columns, faults, numbered_places(f"{extent.name}, row", row), ids)
             row += len(batch)
+
+
+def _decoded(
+    settings: Settings, extent: Extent, layout: dict[str, Any], threads: bool = False
+) -> Iterator[tuple[int, Any]]:
+    """Yield the batches of some whole row groups, each with the number of rows before it.
+
+    A method would keep its reader alive, and so the bookmark that holds it: each unit would leave a row group behind.
+    """
+    with _open(extent.name, extent.path) as (reader, _):
+        leaves = [n for n, path in enumerate(reader.reader.column_paths) if settings.reads(path[0])]
+        at = 0
+        try:
+            # By number, since a name with a dot would be taken for a path into a struct.
+            for batch in reader.reader.iter_batches(layout["step"], layout["groups"], leaves, threads):
+                yield at, batch
+                at += len(batch)
+        except pa.ArrowInvalid as error:
+            if "UTF8" in str(error):
+                _refuse_invalid_dictionary(reader, extent, layout, leaves)
+            raise
+        if at < (extent.stop or 0):
+            raise _too_short(extent)
 
 
 def _refuse_invalid_dictionary(reader: Any, extent: Extent, layout: dict[str, Any], leaves: list[int]) -> None:
