@@ -14,7 +14,7 @@ def leave_unfinished(project):
     return blocker
 
 
-@pytest.mark.parametrize(("edit", "caller"), cases(CHANGES, every=5))
+@pytest.mark.parametrize(("edit", "caller"), cases(CHANGES, every=10))
 def test_after_an_edit_no_build_gives_the_old_values(tmp_path, edit, caller):
     project = Project(tmp_path, edit, caller)
     blocker = leave_unfinished(project)

@@ -127,6 +127,8 @@ class Scene:
 
 
 SCENES = [("listed", "empty"), ("stream", "beside"), ("listed", "overwrite"), ("stream", "overwrite")]
+# A scene takes half a minute, so the two tests below share them out unless all are asked for.
+STOP_SCENES, POWER_SCENES = (SCENES, SCENES) if os.environ.get("BEAM_SHARDS_TEST_STOPS") else (SCENES[::3], SCENES[1:3])
 
 
 @pytest.fixture
@@ -136,7 +138,7 @@ def quick_fsync(monkeypatch):
     monkeypatch.delattr("fcntl.F_FULLFSYNC", raising=False)
 
 
-@pytest.mark.parametrize(("route", "start"), SCENES)
+@pytest.mark.parametrize(("route", "start"), STOP_SCENES)
 def test_a_stop_at_any_storage_operation_leaves_no_version_or_a_whole_one(tmp_path, quick_fsync, route, start):
     """After some stops the rerun is stopped too, and then the power fails, with what both have left unflushed."""
     scene = Scene(tmp_path, route, start)
@@ -162,7 +164,7 @@ def test_a_stop_at_any_storage_operation_leaves_no_version_or_a_whole_one(tmp_pa
     assert number > 60
 
 
-@pytest.mark.parametrize(("route", "start"), SCENES)
+@pytest.mark.parametrize(("route", "start"), POWER_SCENES)
 def test_a_power_cut_at_any_storage_operation_leaves_no_version_or_a_whole_one(tmp_path, quick_fsync, route, start):
     scene, states = Scene(tmp_path, route, start), {}
     ways = [

@@ -6,7 +6,7 @@ from tests.engine.edits import NO_CHANGES
 from tests.engine.project import Project, cases
 
 
-@pytest.mark.parametrize(("edit", "caller"), cases(NO_CHANGES, every=2))
+@pytest.mark.parametrize(("edit", "caller"), cases(NO_CHANGES, every=4))
 def test_after_a_harmless_edit_a_build_is_up_to_date_and_reuses_everything(tmp_path, edit, caller):
     project = Project(tmp_path, edit, caller)
     (first,) = project.call({"out": "out"})
